@@ -1,0 +1,83 @@
+"""Faults of the programmer or the infrastructure. Whatever a model can get wrong is an outcome instead."""
+
+from typing import ClassVar
+
+
+class FarcallError(Exception):
+    """The base of every fault. `code` is stable, and `retryable` says whether trying again can help."""
+
+    code: ClassVar[str] = "internal_error"
+    retryable: ClassVar[bool] = False
+
+    def __init__(self, message: str, *, call_id: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.call_id = call_id
+        self.retry_after = retry_after
+
+
+class InvalidRequest(FarcallError, ValueError):
+    """A session id, key, timeout or other parameter is malformed or past its limit."""
+
+    code = "invalid_request"
+
+
+class KeyConflict(FarcallError):
+    """The idempotency key already names another request, the call `call_id`."""
+
+    code = "key_conflict"
+
+
+class UnknownCall(FarcallError):
+    """No such call exists, or its outcome is past retention."""
+
+    code = "unknown_call"
+
+
+class OutcomeGone(UnknownCall):
+    """The key's call has ended and will not run again, but its outcome is past retention."""
+
+    code = "outcome_gone"
+
+
+class StateLost(FarcallError):
+    """Redis accepted the call and no longer has it. The tool may have run."""
+
+    code = "state_lost"
+
+
+class Overloaded(FarcallError):
+    """A limit was reached, and nothing was stored. Try again after `retry_after` seconds."""
+
+    code = "overloaded"
+    retryable = True
+
+
+class Unavailable(FarcallError):
+    """Redis is out of reach. If `call_id` is set, that call may exist: wait for it, or repeat its key."""
+
+    code = "unavailable"
+    retryable = True
+
+
+class IncompatibleStore(FarcallError):
+    """The namespace holds another stored format or partition count."""
+
+    code = "incompatible_store"
+
+
+class PolicyError(FarcallError, ValueError):
+    """A policy has a mistake. The message gives the place and the cause."""
+
+    code = "invalid_policy"
+
+
+class InvalidTool(FarcallError, ValueError):
+    """A tool's definition or one of its schemas cannot be accepted."""
+
+    code = "invalid_tool"
+
+
+class ResourceMapperError(FarcallError):
+    """A resource mapper raised, returned no string or changed its input. No call exists."""
+
+    code = "resource_mapper_failed"
