@@ -1,0 +1,63 @@
+// Writes the wire types and the modules that the gateway serves. With --check, fails if any is out of date.
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
+import { build } from "esbuild";
+import { compile } from "json-schema-to-typescript";
+
+const CORE_LIMIT_BYTES = 8000;
+const SERVED = "../../gateway/farcall_gateway/static/sdk";
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+function fail(message) {
+  console.error(message);
+  process.exitCode = 1;
+}
+
+function emit(path, text) {
+  if (!process.argv.includes("--check")) {
+    mkdirSync(dirname(path), { recursive: true });
+    writeFileSync(path, text);
+  } else if (!existsSync(path) || readFileSync(path, "utf8") !== text) {
+    fail(`${path} differs from its source. Run "npm run build" in clients/browser.`);
+  }
+}
+
+async function wireTypes() {
+  const python = process.env.PYTHON ?? "../../.venv/bin/python";
+  const { protocol, schema } = JSON.parse(execFileSync(python, ["scripts/wire_schema.py"]));
+  const types = await compile(schema, "Wire", {
+    additionalProperties: false,
+    ignoreMinAndMaxItems: true,
+    bannerComment: '// Generated from dispatcher/farcall/_wire.py by "npm run build". Do not edit.',
+  });
+  return `${types}
+export type ClientFrame = Wire["client"];
+export type GatewayFrame = Wire["gateway"];
+export const PROTOCOL = ${protocol};
+`;
+}
+
+async function bundle(entry) {
+  const { outputFiles } = await build({
+    entryPoints: [entry],
+    bundle: true,
+    minify: true,
+    format: "esm",
+    target: "es2022",
+    write: false,
+  });
+  return outputFiles[0].text;
+}
+
+emit("src/wire.ts", await wireTypes());
+const core = await bundle("src/index.ts");
+emit(`${SERVED}/farcall.js`, core);
+emit(`${SERVED}/approvals.js`, await bundle("src/approval-element.ts"));
+
+const size = gzipSync(core, { level: 9 }).length;
+console.log(`farcall.js: ${size} of ${CORE_LIMIT_BYTES} bytes, minified and gzipped`);
+if (size > CORE_LIMIT_BYTES) fail("The core is over its size limit.");

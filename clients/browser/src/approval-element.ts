@@ -1,0 +1,245 @@
+// <farcall-approvals>: shows each open approval and consent request, with exactly what will run.
+import { STYLE } from "./approval-style.js";
+import type { Client } from "./client.js";
+import { visibleText } from "./visible-text.js";
+import type { Approval } from "./wire.js";
+
+export { visibleText };
+
+/** A card ignores "approve" for this long after it appears or moves: that click was meant for something else. */
+const SETTLE_MS = 500;
+
+const LABELS = {
+  approval: "Approval needed",
+  consent: "Permission needed",
+  wantsToRun: "wants to run",
+  noArguments: "No arguments",
+  purpose: "Stated purpose",
+  resources: "Affects",
+  user: "On behalf of",
+  client: "Runs on",
+  hiddenCharacters: "This request has hidden characters. Each is shown by its code.",
+  remember: "Always allow",
+  approve: "Approve",
+  decline: "Decline",
+  allow: "Allow",
+  expires: "Expires",
+  refused: "Your answer was not accepted:",
+};
+export type Labels = typeof LABELS;
+
+function element<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  part: string,
+  ...children: (Node | string)[]
+) {
+  const node = document.createElement(tag);
+  if (part) {
+    node.className = part;
+    node.setAttribute("part", part);
+  }
+  node.append(...children);
+  return node;
+}
+
+/** Isolated, so that right-to-left text cannot reorder what stands beside it. */
+const untrusted = (text: string, part = "") => element("bdi", part, visibleText(text));
+
+function rows(part: string, entries: [Node | string, Node][]): HTMLElement {
+  const list = element("dl", part);
+  for (const [name, value] of entries) list.append(element("dt", "", name), element("dd", "", value));
+  return list;
+}
+
+/** All of a JSON value. Nothing is folded or cut, and a string cannot pass for a number or another field. */
+function valueView(value: unknown): HTMLElement {
+  if (typeof value === "string") return element("span", "string", untrusted(value));
+  const entries = typeof value === "object" && value ? Object.entries(value) : [];
+  if (!entries.length) return element("span", "literal", JSON.stringify(value));
+  const name = (key: string) =>
+    Array.isArray(value) ? `[${key}]` : untrusted(/^\p{L}[\p{L}\w-]*$/u.test(key) ? key : `"${key}"`);
+  return rows(
+    "",
+    entries.map(([key, item]) => [name(key), valueView(item)]),
+  );
+}
+
+function timeLeft(expiresMs: number): string {
+  const minutes = Math.max(1, Math.round((expiresMs - Date.now()) / 60_000));
+  const format = new Intl.RelativeTimeFormat(document.documentElement.lang || undefined, { style: "short" });
+  return minutes < 120 ? format.format(minutes, "minute") : format.format(Math.round(minutes / 60), "hour");
+}
+
+// A module that a server renders can import this one.
+const Base = globalThis.HTMLElement ?? (class {} as typeof HTMLElement);
+
+export class FarcallApprovals extends Base {
+  /** Replace any of these to translate the element. They apply to cards made from then on. */
+  declare labels: Partial<Labels> | undefined;
+
+  #client: Client | undefined;
+  #stop: (() => void) | undefined;
+  #changedMs = 0;
+  readonly #cards = new Map<string, HTMLElement>();
+  readonly #list = element("div", "list");
+  readonly #status = element("div", "status");
+
+  constructor() {
+    super();
+    const root = this.attachShadow({ mode: "open" });
+    // A constructed sheet needs no "unsafe-inline" in the page's Content-Security-Policy.
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync(STYLE);
+    root.adoptedStyleSheets = [sheet];
+    this.#status.role = "status";
+    root.append(this.#status, this.#list);
+    // A client that was set before this class was defined hides the accessor.
+    if (Object.hasOwn(this, "client")) {
+      this.#client = this.client;
+      delete (this as { client?: Client }).client;
+    }
+  }
+
+  get client(): Client | undefined {
+    return this.#client;
+  }
+
+  set client(client: Client | undefined) {
+    if (client === this.#client) return;
+    this.#client = client;
+    this.#show([]);
+    if (this.isConnected) this.connectedCallback();
+  }
+
+  connectedCallback(): void {
+    this.#stop?.();
+    const unlisten = this.#client?.on("approvals", (approvals) => this.#show(approvals));
+    const clock = setInterval(() => this.#showTimes(), 15_000);
+    this.#stop = () => {
+      unlisten?.();
+      clearInterval(clock);
+    };
+    this.#show(this.#client?.approvals ?? []);
+  }
+
+  disconnectedCallback(): void {
+    this.#stop?.();
+  }
+
+  #show(approvals: readonly Approval[]): void {
+    let lostFocus = false;
+    for (const [id, card] of this.#cards) {
+      if (approvals.some((approval) => approval.id === id)) continue;
+      lostFocus ||= card.matches(":focus-within");
+      card.remove();
+      this.#cards.delete(id);
+      this.#status.textContent = "";
+      this.#changedMs = performance.now();
+    }
+    for (const approval of approvals) {
+      if (this.#cards.has(approval.id)) continue;
+      const card = this.#card(approval);
+      this.#cards.set(approval.id, card);
+      this.#list.append(card);
+      // Announced, but focus stays where it is: a key meant for the page must not answer.
+      this.#status.textContent = card.ariaLabel;
+      this.#changedMs = performance.now();
+    }
+    this.#showTimes();
+    if (lostFocus) (this.#list.firstElementChild as HTMLElement | null)?.focus();
+  }
+
+  #showTimes(): void {
+    for (const time of this.#list.querySelectorAll("time"))
+      time.textContent = timeLeft(Date.parse(time.dateTime));
+  }
+
+  #card(approval: Approval): HTMLElement {
+    const labels = { ...LABELS, ...this.labels };
+    const { kind, effect } = approval;
+    const expiry = element("time", "");
+    expiry.dateTime = new Date(approval.expires_ms).toISOString();
+    const title = element("p", "title", untrusted(approval.caller), ` ${labels.wantsToRun} `);
+    title.append(element("code", "tool", untrusted(approval.tool)));
+    const top = element("div", "top", element("span", "kind", labels[kind]));
+    if (effect) top.append(element("span", "effect", effect));
+    top.append(element("span", "expiry", `${labels.expires} `, expiry));
+
+    const card = element("div", effect === "pay" || effect === "delete" ? "card grave" : "card", top, title);
+    card.role = "group";
+    card.ariaLabel = `${labels[kind]}: ${title.textContent}`;
+    card.tabIndex = -1;
+    if (approval.message) card.append(element("p", "message", untrusted(approval.message)));
+    const hasArguments = Object.keys(approval.arguments).length > 0;
+    card.append(
+      element("div", "arguments", hasArguments ? valueView(approval.arguments) : labels.noArguments),
+    );
+
+    const facts = [
+      ...approval.resources.map((resource) => [labels.resources, resource]),
+      [labels.purpose, approval.purpose],
+      [labels.user, approval.user !== this.#client?.user && approval.user],
+      [labels.client, approval.client !== this.#client?.id && approval.client],
+    ].filter(([, text]) => text) as [string, string][];
+    if (facts.length)
+      card.append(
+        rows(
+          "facts",
+          facts.map(([name, text]) => [name, untrusted(text)]),
+        ),
+      );
+    if (card.querySelector("mark")) card.append(element("p", "warning", labels.hiddenCharacters));
+
+    const remember = element("input", "");
+    remember.type = "checkbox";
+    if (kind === "consent" && approval.categories.length) {
+      const text = element("span", "", `${labels.remember}: `, untrusted(approval.categories.join(", ")));
+      card.append(element("label", "remember", remember, text));
+    }
+
+    const problem = element("p", "problem");
+    problem.role = "alert";
+    const decline = element("button", "decline", labels.decline);
+    const approve = element("button", "approve", kind === "consent" ? labels.allow : labels.approve);
+    let busy = false;
+    const settling = () => SETTLE_MS - (performance.now() - this.#changedMs);
+    const refresh = () => {
+      decline.ariaDisabled = String(busy);
+      approve.ariaDisabled = String(busy || settling() > 0);
+      if (settling() > 0) setTimeout(refresh, settling());
+    };
+    const answer = async (approved: boolean) => {
+      if (busy || (approved && settling() > 0)) return refresh();
+      busy = true;
+      refresh();
+      try {
+        const decision = await this.#client?.decide(approval, {
+          approved,
+          remember: approved && remember.checked,
+        });
+        if (!decision?.accepted)
+          problem.textContent = `${labels.refused} ${decision?.reason.replace("_", " ")}`;
+        this.dispatchEvent(new CustomEvent("decision", { detail: decision, bubbles: true }));
+      } catch (error) {
+        problem.textContent = `${labels.refused} ${(error as Error).message}`;
+      }
+      busy = false;
+      refresh();
+    };
+    decline.onclick = () => answer(false);
+    approve.onclick = () => answer(true);
+    card.append(problem, element("div", "actions", decline, approve));
+    queueMicrotask(refresh);
+    return card;
+  }
+}
+
+if (globalThis.customElements && !customElements.get("farcall-approvals")) {
+  customElements.define("farcall-approvals", FarcallApprovals);
+}
+
+declare global {
+  interface HTMLElementTagNameMap {
+    "farcall-approvals": FarcallApprovals;
+  }
+}

@@ -1,0 +1,211 @@
+import { type Answer, type ApprovalHandler, createApprovals } from "./approvals.js";
+import { type CallEvents, createCalls } from "./calls.js";
+import { defer, FarcallError } from "./errors.js";
+import { withStorage } from "./journal.js";
+import { type LinkOptions, openLink, type State, type Transport } from "./link.js";
+import { createTools, type Registration, type Schema, type Tool } from "./tools.js";
+import { nonce, strictJson } from "./values.js";
+import { type Approval, type Consents, type Decision, PROTOCOL, type RememberedConsent } from "./wire.js";
+
+export interface ConnectOptions extends LinkOptions {
+  /** The id that callers can aim at. By default, one that lasts as long as the tab. */
+  id?: string;
+  /** What policy and callers see of this client. In a page, `page` follows `location.pathname` unless set. */
+  context?: Record<string, unknown>;
+  onApproval?: ApprovalHandler;
+  onConsent?: ApprovalHandler;
+}
+
+/** A frame of a protocol extension. */
+export type ExtraFrame = { type: string; [field: string]: unknown };
+
+export interface ClientEvents extends CallEvents {
+  /** `error` says why a connection ended. */
+  state: { state: State; error?: FarcallError };
+  /** A failed attempt to connect, a refused tool or a refused frame. With no listener, it is logged. */
+  error: FarcallError;
+  /** The open approvals and consent requests, whenever they change. */
+  approvals: readonly Approval[];
+  /** A frame that the core does not handle. */
+  frame: ExtraFrame;
+}
+
+export interface Client {
+  readonly state: State;
+  /** These four are those of the latest connection. */
+  readonly id: string | undefined;
+  readonly session: string | undefined;
+  readonly user: string | undefined;
+  readonly transport: Transport | undefined;
+  /** Resolves when first connected. Rejects if the client closes before that. */
+  readonly ready: Promise<void>;
+  /** The approvals and consent requests that this user can answer, oldest first. */
+  readonly approvals: readonly Approval[];
+  /** Offer a tool, in place of any with the same name, until it is unregistered or `signal` aborts. */
+  registerTool<S extends Schema>(tool: Tool<S>, options?: { signal?: AbortSignal }): Registration;
+  /** Replace the context. */
+  setContext(context: Record<string, unknown>): void;
+  /** Be offered calls before the session's other clients. A page does this when it gains focus. */
+  focus(): void;
+  /** Answer an approval or consent request. The answer is sent again across reconnections. */
+  decide(approval: Approval, answer: Answer | boolean): Promise<Decision>;
+  /** What this user allows without being asked. */
+  consents(): Promise<RememberedConsent[]>;
+  /** Withdraw one category, or all. Resolves to those that remain. */
+  revokeConsent(category?: string): Promise<RememberedConsent[]>;
+  /** Listen. Returns the function that stops it. */
+  on<Name extends keyof ClientEvents>(name: Name, listener: (event: ClientEvents[Name]) => void): () => void;
+  /** For extensions: send a frame that is safe to repeat, and get the frame that repeats its `id`. */
+  request<Reply = ExtraFrame>(frame: ExtraFrame): Promise<Reply>;
+  /** Signal running handlers, give them two seconds to report, and disconnect for good. */
+  close(): Promise<void>;
+}
+
+const CLOSE_GRACE_MS = 2000;
+
+/** Connect to a gateway, and stay connected until `close`. */
+export function connect(options: ConnectOptions): Client {
+  const instance = nonce();
+  const page = globalThis.document as Document | undefined;
+  const listeners: { [Name in keyof ClientEvents]?: Set<(event: never) => void> } = {};
+  const ready = defer();
+  const lifetime = new AbortController();
+  let ownContext = JSON.parse(strictJson(options.context ?? {}));
+  let toldContext = "";
+  let openApprovals: readonly Approval[] = [];
+  let closing: Promise<void> | undefined;
+
+  function emit(name: keyof ClientEvents, event: unknown): void {
+    for (const listener of [...(listeners[name] ?? [])]) {
+      try {
+        listener(event as never);
+      } catch (error) {
+        console.error(error);
+      }
+    }
+  }
+
+  function error(fault: FarcallError): void {
+    if (listeners.error?.size) emit("error", fault);
+    else console.error(fault);
+  }
+
+  function context(): Record<string, unknown> {
+    const text = JSON.stringify({ page: page?.location.pathname, ...ownContext });
+    const current = JSON.parse(text);
+    if (text !== toldContext && link.state === "connected") {
+      toldContext = text;
+      link.send({ type: "context", context: current });
+    }
+    return current;
+  }
+
+  const link = openLink(options, {
+    error,
+    hello() {
+      toldContext = JSON.stringify(context());
+      return {
+        type: "hello",
+        protocol: PROTOCOL,
+        instance,
+        client: options.id ?? link.welcome?.client ?? withStorage((storage) => storage.getItem(idKey)),
+        context: context(),
+        focused: page?.hasFocus(),
+        tools: tools.forHello(),
+      };
+    },
+    frame(frame) {
+      if (frame.type === "welcome") {
+        withStorage((storage) => storage.setItem(idKey, frame.client));
+        context();
+        tools.welcomed(frame.refused);
+        calls.welcomed(frame);
+        ready.resolve();
+      } else if (!calls.receive(frame) && !approvals.receive(frame) && frame.type !== "heartbeat") {
+        if (frame.type === "error") error(new FarcallError(frame.code, frame.message));
+        else emit("frame", frame);
+      }
+    },
+    state(state, cause) {
+      if (state === "closed") {
+        const reason = cause ?? new FarcallError("closed", "The client is closed.");
+        lifetime.abort();
+        ready.reject(reason);
+        tools.closed(reason);
+        calls.drain(0);
+        approvals.keepOnly([]);
+      }
+      emit("state", { state, error: cause });
+    },
+  });
+  const idKey = `farcall ${link.urls[0]}`;
+  const tools = createTools(link, error);
+  const calls = createCalls(link, { handler: tools.handler, context, emit });
+  const approvals = createApprovals(link, {
+    error,
+    handler: (approval) => (approval.kind === "consent" ? options.onConsent : options.onApproval),
+    changed(list) {
+      openApprovals = list;
+      emit("approvals", list);
+    },
+  });
+  const focus = () => link.send({ type: "focus" });
+  const consents = async (frame: ExtraFrame) => (await link.request<Consents>(frame)).consents;
+
+  if (page) {
+    const { signal } = lifetime;
+    const { navigation } = globalThis as { navigation?: EventTarget };
+    navigation?.addEventListener("currententrychange", context, { signal });
+    addEventListener("popstate", context, { signal });
+    addEventListener("focus", focus, { signal });
+    addEventListener("online", () => link.wake(), { signal });
+    // Leaving at once frees this page's claims. If the page returns from the back/forward cache, it reconnects.
+    addEventListener("pagehide", () => link.drop(), { signal });
+  }
+
+  return {
+    get state() {
+      return link.state;
+    },
+    get id() {
+      return link.welcome?.client;
+    },
+    get session() {
+      return link.welcome?.session;
+    },
+    get user() {
+      return link.welcome?.user;
+    },
+    get transport() {
+      return link.transport;
+    },
+    get approvals() {
+      return openApprovals;
+    },
+    ready: ready.promise,
+    registerTool(tool, { signal } = {}) {
+      if (signal?.aborted) return { ready: Promise.resolve(), unregister() {} };
+      const registration = tools.register(tool as Tool);
+      signal?.addEventListener("abort", registration.unregister);
+      return registration;
+    },
+    setContext(next) {
+      ownContext = JSON.parse(strictJson(next));
+      context();
+    },
+    focus,
+    decide: approvals.decide,
+    consents: () => consents({ type: "list_consents" }),
+    revokeConsent: (category) => consents({ type: "revoke_consent", category }),
+    on(name, listener) {
+      const set = listeners[name] ?? new Set();
+      listeners[name] = set.add(listener);
+      return () => void set.delete(listener);
+    },
+    request: link.request,
+    close() {
+      closing ??= calls.drain(CLOSE_GRACE_MS).then(() => link.close());
+      return closing;
+    },
+  };
+}

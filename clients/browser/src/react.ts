@@ -1,0 +1,51 @@
+import { useCallback, useEffect, useInsertionEffect, useRef, useSyncExternalStore } from "react";
+import type { Client } from "./client.js";
+import type { State } from "./link.js";
+import { declarationOf, type Schema, type Tool } from "./tools.js";
+import type { Approval } from "./wire.js";
+
+type MaybeClient = Client | null | undefined;
+
+/**
+ * Offer a tool while the component is mounted. Calls see the latest render's props and state, and the tool
+ * is declared again only when its definition changes, so it needs no memoizing.
+ */
+export function useTool<S extends Schema>(client: MaybeClient, tool: Tool<S>): void {
+  const latest = useRef(tool as Tool);
+  useInsertionEffect(() => {
+    latest.current = tool as Tool;
+  });
+  const declaration = declarationOf(tool as Tool);
+
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `declaration` stands for the tool, by value.
+  useEffect(() => {
+    // A schema's refinements may close over props too, so it is read at each call.
+    const current: Tool = {
+      ...latest.current,
+      get inputSchema() {
+        return latest.current.inputSchema;
+      },
+      execute: (args, call) => latest.current.execute(args, call),
+    };
+    return client?.registerTool(current).unregister;
+  }, [client, declaration]);
+}
+
+function useClientValue<T>(client: MaybeClient, event: "state" | "approvals", value: () => T, initial: T): T {
+  const subscribe = useCallback(
+    (changed: () => void) => client?.on(event, changed) ?? (() => {}),
+    [client, event],
+  );
+  return useSyncExternalStore(subscribe, value, () => initial);
+}
+
+export function useConnectionState(client: MaybeClient): State {
+  return useClientValue(client, "state", () => client?.state ?? "connecting", "connecting");
+}
+
+const NONE: readonly Approval[] = [];
+
+/** The approvals and consent requests that this user can answer. */
+export function useApprovals(client: MaybeClient): readonly Approval[] {
+  return useClientValue(client, "approvals", () => client?.approvals ?? NONE, NONE);
+}

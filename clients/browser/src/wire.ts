@@ -1,0 +1,506 @@
+// Generated from dispatcher/farcall/_wire.py by "npm run build". Do not edit.
+
+export interface Wire {
+  client:
+    | Hello
+    | Auth
+    | Declare
+    | SetContext
+    | Focus
+    | Claim
+    | Report
+    | Result
+    | Interrupted
+    | Decide
+    | ListConsents
+    | RevokeConsent;
+  gateway:
+    | Welcome
+    | Declared
+    | Offer
+    | Start
+    | Refused
+    | Cancel
+    | Ack
+    | ApprovalOpened
+    | ApprovalClosed
+    | OpenApprovals
+    | Decided
+    | Consents
+    | Renew
+    | Heartbeat
+    | Error
+    | Goodbye;
+  tool: ToolDeclaration;
+}
+/**
+ * The first frame of every connection. It states all that the client is, so no gateway need remember.
+ */
+export interface Hello {
+  type: "hello";
+  protocol: number;
+  /**
+   * Empty where the host's own authentication reads a cookie.
+   */
+  token?: string;
+  /**
+   * Random, made once per page load or process, and never stored.
+   */
+  instance: string;
+  /**
+   * The id it would like. It may be stored.
+   */
+  client?: string | null;
+  context?: {
+    [k: string]: unknown;
+  };
+  focused?: boolean;
+  /**
+   * Each a `ToolDeclaration`.
+   */
+  tools?: {
+    [k: string]: unknown;
+  }[];
+}
+/**
+ * Replace the connection's token with a newer one for the same user and session.
+ */
+export interface Auth {
+  type: "auth";
+  token?: string;
+}
+/**
+ * Remove tools, then add or replace others. Answered by `declared`.
+ */
+export interface Declare {
+  type: "declare";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  /**
+   * Each a `ToolDeclaration`.
+   */
+  add?: {
+    [k: string]: unknown;
+  }[];
+  remove?: string[];
+}
+/**
+ * Replace the client's context.
+ */
+export interface SetContext {
+  type: "context";
+  context: {
+    [k: string]: unknown;
+  };
+}
+/**
+ * The user has turned to this client, so it is offered calls first.
+ */
+export interface Focus {
+  type: "focus";
+}
+/**
+ * Ask for the right to start an offered call. Answered by `start` or `refused`.
+ *
+ * Until one of those comes, repeat it with the same nonce after each reconnection.
+ */
+export interface Claim {
+  type: "claim";
+  call_id: string;
+  claim: string;
+}
+/**
+ * How far a running call has come. Not acknowledged, and may be dropped.
+ */
+export interface Report {
+  type: "progress";
+  call_id: string;
+  claim: string;
+  progress?: number | null;
+  total?: number | null;
+  message?: string;
+}
+/**
+ * How the handler ended. Keep it, and send it after each reconnection, until `ack` comes.
+ */
+export interface Result {
+  type: "result";
+  call_id: string;
+  claim: string;
+  result?: {
+    [k: string]: unknown;
+  };
+  /**
+   * @maxItems 64
+   */
+  attachments?: WireAttachment[];
+  error?: Failure | null;
+}
+export interface WireAttachment {
+  media_type: string;
+  /**
+   * Standard base64, with padding.
+   */
+  data: string;
+  name?: string | null;
+}
+export interface Failure {
+  reason: "handler_error" | "handler_cancelled" | "result_too_large" | "result_not_encodable";
+  /**
+   * Cut to 2,000 characters by the gateway.
+   */
+  message?: string;
+}
+/**
+ * No result will come for this claim: its page was reloaded, or its tool is gone. Answered by `ack`.
+ */
+export interface Interrupted {
+  type: "interrupted";
+  call_id: string;
+  claim: string;
+}
+/**
+ * Answer an approval. Answered by `decided`. Safe to repeat.
+ */
+export interface Decide {
+  type: "decide";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  approval_id: string;
+  approved: boolean;
+  digest: string;
+  reason?: string;
+  remember?: boolean;
+}
+/**
+ * Ask what this user has allowed. Answered by `consents`.
+ */
+export interface ListConsents {
+  type: "list_consents";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+}
+/**
+ * Withdraw one category, or all of them. Answered by `consents`.
+ */
+export interface RevokeConsent {
+  type: "revoke_consent";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  category?: string | null;
+}
+/**
+ * The answer to `hello`. Its tools are declared, but for those in `refused`.
+ */
+export interface Welcome {
+  type: "welcome";
+  protocol: number;
+  /**
+   * The client's id: a new one if a connected client has the one asked for.
+   */
+  client: string;
+  session: string;
+  user: string;
+  scopes: string[];
+  refused: RefusedTool[];
+  limits: WireLimits;
+  /**
+   * Reconnect after more than twice this with no frame.
+   */
+  heartbeat_ms: number;
+}
+export interface RefusedTool {
+  name: string;
+  code: "invalid_tool" | "reserved_name" | "too_many_tools" | "forbidden";
+  message: string;
+}
+export interface WireLimits {
+  /**
+   * A result's JSON in UTF-8, plus its attachments before base64.
+   */
+  result_bytes: number;
+  /**
+   * One message. Split a batch of frames to stay under it.
+   */
+  message_bytes: number;
+  depth: number;
+}
+/**
+ * The answer to `declare`. A refused tool is not declared, and neither is what it was to replace.
+ */
+export interface Declared {
+  type: "declared";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  refused: RefusedTool[];
+}
+/**
+ * A call that this client may claim. It can come more than once.
+ */
+export interface Offer {
+  type: "offer";
+  call_id: string;
+  tool: string;
+}
+/**
+ * Run the handler, unless this call is already running here or its result awaits `ack`.
+ *
+ * Unless `direct` is set, run it only if `claim` is the nonce that this instance is waiting on.
+ */
+export interface Start {
+  type: "start";
+  call_id: string;
+  claim: string;
+  tool: string;
+  arguments: {
+    [k: string]: unknown;
+  };
+  caller: string;
+  /**
+   * How long the call had left when this was sent.
+   */
+  timeout_ms: number;
+  /**
+   * A retry-safe call, started with no offer or claim.
+   */
+  direct: boolean;
+  /**
+   * Do not run it: report `handler_cancelled`.
+   */
+  cancelled?: boolean;
+}
+/**
+ * The claim did not win. Forget it; if the call is offered again, make a new one.
+ */
+export interface Refused {
+  type: "refused";
+  call_id: string;
+  claim: string;
+  reason: string;
+}
+/**
+ * The call was cancelled, or has ended without this client. Signal the handler, and still report.
+ */
+export interface Cancel {
+  type: "cancel";
+  call_id: string;
+}
+/**
+ * The answer to `result` or `interrupted`. Forget the call, whatever the verdict, unless it is `held`.
+ *
+ * `held`: the instance that made the claim still counts as connected. It is a twin tab, or this tab before
+ * its reload. Try again for a few seconds.
+ */
+export interface Ack {
+  type: "ack";
+  call_id: string;
+  verdict: "accepted" | "duplicate" | "late" | "stale_claim" | "unknown_call" | "held";
+}
+/**
+ * An approval that this user can answer. It comes again after a reconnection.
+ */
+export interface ApprovalOpened {
+  type: "approval";
+  approval: Approval;
+}
+/**
+ * One request to a person, for one call with exactly these arguments.
+ */
+export interface Approval {
+  id: string;
+  kind: "approval" | "consent";
+  call_id: string;
+  session: string;
+  caller: string;
+  tool: string;
+  arguments: {
+    [k: string]: unknown;
+  };
+  effect: ("read" | "write" | "send" | "pay" | "delete") | null;
+  resources: string[];
+  purpose: string | null;
+  /**
+   * The client that the call is aimed at, if the caller named one.
+   */
+  client: string | null;
+  /**
+   * Lets the approver compute the digest for themselves.
+   */
+  nonce: string;
+  digest: string;
+  /**
+   * The rule's reason, or the tool's consent message. May be empty.
+   */
+  message: string;
+  rule: string;
+  /**
+   * For consent: what `remember` would allow from now on.
+   */
+  categories: string[];
+  /**
+   * The user for whom the tool would run. Only they can consent.
+   */
+  user: string | null;
+  /**
+   * The role that the approver must have.
+   */
+  role: string | null;
+  /**
+   * Whether the approver must be someone other than `user`.
+   */
+  other_user: boolean;
+  expires_ms: number;
+}
+/**
+ * The approval needs no answer any more.
+ */
+export interface ApprovalClosed {
+  type: "approval_closed";
+  approval_id: string;
+  state: "open" | "granted" | "declined" | "expired" | "withdrawn" | "revoked" | "spent";
+}
+/**
+ * Sent after `welcome` to a client that may approve. Any approval that is not listed has closed.
+ */
+export interface OpenApprovals {
+  type: "open_approvals";
+  approval_ids: string[];
+}
+/**
+ * The answer to `decide`.
+ */
+export interface Decided {
+  type: "decided";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  decision: Decision;
+}
+/**
+ * What became of an answer, or of a revocation. True if it was accepted.
+ */
+export interface Decision {
+  approval_id: string;
+  /**
+   * Whether this answer is the one on record. Its retry is accepted too.
+   */
+  accepted: boolean;
+  reason:
+    | "recorded"
+    | "already_decided"
+    | "grant_spent"
+    | "grant_revoked"
+    | "grant_expired"
+    | "approval_expired"
+    | "approval_withdrawn"
+    | "no_grant"
+    | "wrong_digest"
+    | "wrong_approver"
+    | "unknown_approval";
+  /**
+   * The decision on record, whoever made it.
+   */
+  approved?: boolean | null;
+  /**
+   * Who made the decision on record.
+   */
+  by?: string | null;
+}
+/**
+ * What this user now allows without being asked.
+ */
+export interface Consents {
+  type: "consents";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  consents: RememberedConsent[];
+}
+/**
+ * A category that a user allows across their tools and sessions.
+ */
+export interface RememberedConsent {
+  category: string;
+  since_ms: number;
+}
+/**
+ * The token is about to expire. Get a new one and send `auth`.
+ */
+export interface Renew {
+  type: "renew";
+  expires_in_ms: number;
+}
+/**
+ * The gateway is still there. Needs no answer.
+ */
+export interface Heartbeat {
+  type: "heartbeat";
+}
+/**
+ * One frame was refused. The connection stays open.
+ */
+export interface Error {
+  type: "error";
+  code: string;
+  message: string;
+  retryable: boolean;
+  id?: number | null;
+  call_id?: string | null;
+  retry_after_ms?: number | null;
+}
+/**
+ * The gateway is closing the connection.
+ *
+ * `retry` says what helps: connecting again (to the next gateway, if there are several), a new token
+ * first, or nothing.
+ */
+export interface Goodbye {
+  type: "goodbye";
+  code: string;
+  message: string;
+  retry: "reconnect" | "new_token" | "never";
+  retry_after_ms?: number;
+}
+/**
+ * A tool as its client, or the host, declares it.
+ */
+export interface ToolDeclaration {
+  name: string;
+  description?: string;
+  input_schema?: {
+    [k: string]: unknown;
+  };
+  output_schema?: {
+    [k: string]: unknown;
+  } | null;
+  effect?: ("read" | "write" | "send" | "pay" | "delete") | null;
+  retry_safe?: boolean;
+  timeout_ms?: number | null;
+  consent?: Consent | null;
+}
+/**
+ * What the user is asked before the tool runs. Only categories can be remembered.
+ */
+export interface Consent {
+  message: string;
+  /**
+   * @maxItems 16
+   */
+  categories?: string[];
+}
+
+export type ClientFrame = Wire["client"];
+export type GatewayFrame = Wire["gateway"];
+export const PROTOCOL = 1;
