@@ -1,0 +1,361 @@
+"""The client as programs see it."""
+
+import asyncio
+import contextlib
+import inspect
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from ssl import SSLContext
+from typing import Any, Self, TypeVar, overload
+
+from farcall_client._approvals import (
+    Answer,
+    Approval,
+    ApprovalCallback,
+    Approvals,
+    Decision,
+    RememberedConsent,
+)
+from farcall_client._call import Call
+from farcall_client._callbacks import Hooks
+from farcall_client._channel import Channel, Frame
+from farcall_client._connection import Connection, Options, Token, socket_url
+from farcall_client._errors import ClientError, ConnectError
+from farcall_client._log import log
+from farcall_client._presence import Presence
+from farcall_client._requests import Requests
+from farcall_client._runner import Runner
+from farcall_client._tools import Consent, Effect, Handler, TypedFunction, make_tool
+from farcall_client._values import Limits
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Client:
+    """Offers tools to one session, through any of its gateways, for as long as it is open.
+
+    Plain methods may be called from any thread; async ones belong to the loop that opened the client.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str],
+        token: Token = "",
+        *,
+        client_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        focused: bool = True,
+        headers: Mapping[str, str] | None = None,
+        ssl: SSLContext | None = None,
+        connect_timeout: float = 10,
+        close_timeout: float = 3,
+        max_backoff: float = 5,
+        max_threads: int = 32,
+        on_approval: ApprovalCallback | None = None,
+        on_approval_closed: Callable[[Approval, str], object] | None = None,
+        on_connected: Callable[[], object] | None = None,
+        on_disconnected: Callable[[ConnectError], object] | None = None,
+        on_call_started: Callable[[Call], object] | None = None,
+        on_call_ended: Callable[[Call, BaseException | None], object] | None = None,
+    ) -> None:
+        urls = [socket_url(each) for each in ([url] if isinstance(url, str) else url)]
+        if not urls:
+            raise ValueError("At least one gateway URL is needed.")
+        if not (isinstance(token, str) or callable(token)):
+            raise TypeError(f"The token must be text or a callable, not {type(token).__name__}.")
+        if client_id is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", client_id):
+            raise ValueError("A client id is 1 to 64 letters, digits, dots, dashes and underscores.")
+        if min(connect_timeout, max_backoff, max_threads) <= 0:
+            raise ValueError("connect_timeout, max_backoff and max_threads must be positive.")
+        self.id = client_id
+        """The id that the gateway gave, once connected. It differs from `client_id` if that was taken."""
+        self.session: str | None = None
+        self.user: str | None = None
+        self.scopes: tuple[str, ...] = ()
+        # One silent gateway must leave time to try the others.
+        self._options = Options(urls, token, headers, ssl, connect_timeout / min(len(urls), 4), max_backoff)
+        self._connect_timeout, self._close_timeout = connect_timeout, close_timeout
+        self._instance = secrets.token_hex(16)
+        self._task: asyncio.Task[None] | None = None
+        self._channel = Channel()
+        self._hooks = hooks = Hooks()
+        self._presence = Presence(self._channel, {} if context is None else context, focused)
+        self._requests = Requests(self._channel)
+        self._runner = Runner(self._channel, self._presence, hooks, max_threads)
+        self._approvals = Approvals(self._channel, self._requests, hooks)
+        if on_approval is not None:
+            self._approvals.set_callback(on_approval)
+        for registered, hook in (
+            (hooks.approval_closed, on_approval_closed),
+            (hooks.connected, on_connected),
+            (hooks.disconnected, on_disconnected),
+            (hooks.call_started, on_call_started),
+            (hooks.call_ended, on_call_ended),
+        ):
+            if hook is not None:
+                registered.append(hook)
+
+    # Tools and context.
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        effect: Effect | None = None,
+        retry_safe: bool = False,
+        timeout: float | None = None,
+        consent: Consent | Mapping[str, Any] | str | None = None,
+        output_schema: Mapping[str, Any] | None = ...,
+    ) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+        """Offer a typed function: schemas come from its hints, the description from its docstring."""
+
+        def register(function: F) -> F:
+            if not callable(function):
+                raise TypeError("To name a tool, write @client.tool(name=...).")
+            typed = TypedFunction(function)
+            declared: dict[str, Any] = {
+                "input_schema": typed.input_schema,
+                "output_schema": typed.output_schema,
+            } | options
+            if declared.get("description") is None:
+                declared["description"] = inspect.getdoc(function) or ""
+            self.add_tool(name or function.__name__, typed.handler, **declared)
+            return function
+
+        return register if function is None else register(function)
+
+    def add_tool(
+        self,
+        name: str,
+        handler: Handler,
+        *,
+        description: str = "",
+        input_schema: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
+        effect: Effect | None = None,
+        retry_safe: bool = False,
+        timeout: float | None = None,
+        consent: Consent | Mapping[str, Any] | str | None = None,
+    ) -> None:
+        """Offer `handler(arguments, call)`, in place of any tool of that name."""
+        tool = make_tool(
+            name,
+            handler,
+            description=description,
+            input_schema=input_schema,
+            output_schema=output_schema,
+            effect=effect,
+            retry_safe=retry_safe,
+            timeout=timeout,
+            consent=consent,
+        )
+        self._presence.set_tool(name, tool)
+
+    def remove_tool(self, name: str) -> None:
+        """Stop offering a tool, if it is offered. Calls that are already claimed run on."""
+        self._presence.set_tool(name, None)
+
+    def set_context(self, context: Mapping[str, Any]) -> None:
+        """Replace what policy, callers and handlers see of this client, such as the document in view."""
+        self._presence.set_context(context)
+
+    def focus(self) -> None:
+        """Say that the user has turned to this client, so that it is offered calls first."""
+        self._presence.focus()
+
+    async def synced(self) -> None:
+        """Wait until the client is connected and the gateway has confirmed every change made so far.
+
+        Raises `ToolRefused`, once, for the tools that were refused since the last time.
+        """
+        await self._presence.synced()
+
+    # Approvals and consent.
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The open approvals that this user can answer, oldest first."""
+        return list(self._approvals.open.values())
+
+    async def decide(
+        self,
+        approval: Approval | str,
+        approved: bool,
+        *,
+        digest: str | None = None,
+        reason: str = "",
+        remember: bool = False,
+    ) -> Decision:
+        """Answer an approval, repeating the answer across reconnections until the gateway has it."""
+        answer = Answer(approved=approved, reason=reason, remember=remember)
+        shown = self._approvals.open.get(approval) if isinstance(approval, str) else approval
+        if digest is None:
+            if shown is None:
+                raise ClientError("unknown_approval", f"No approval {approval} is open. Pass its digest.")
+            digest = shown.digest
+        return await self._approvals.decide(str(approval) if shown is None else shown.id, digest, answer)
+
+    async def consents(self) -> list[RememberedConsent]:
+        """The categories that this user allows without being asked."""
+        return await self._ask_consents({"type": "list_consents"})
+
+    async def revoke_consent(self, category: str | None = None) -> list[RememberedConsent]:
+        """Withdraw one category, or all of them. Returns what is still allowed."""
+        return await self._ask_consents({"type": "revoke_consent", "category": category})
+
+    async def _ask_consents(self, frame: Frame) -> list[RememberedConsent]:
+        answer = await self._requests.ask(frame)
+        return [RememberedConsent.model_validate(each) for each in answer["consents"]]
+
+    # Callbacks. Each is a decorator, and also a keyword of the constructor.
+
+    def on_approval(self, callback: F) -> F:
+        """Have `callback(approval)` asked once about each. It returns a bool, an `Answer`, or None."""
+        self._approvals.set_callback(callback)
+        return callback
+
+    def on_approval_closed(self, hook: F) -> F:
+        """Call `hook(approval, state)` when an approval needs no answer any more."""
+        self._hooks.approval_closed.append(hook)
+        return hook
+
+    def on_connected(self, hook: F) -> F:
+        """Call `hook()` after each connection and reconnection."""
+        self._hooks.connected.append(hook)
+        return hook
+
+    def on_disconnected(self, hook: F) -> F:
+        """Call `hook(error)` when a connection ends. The client reconnects if `error.retryable`."""
+        self._hooks.disconnected.append(hook)
+        return hook
+
+    def on_call_started(self, hook: F) -> F:
+        """Call `hook(call)` just before a handler."""
+        self._hooks.call_started.append(hook)
+        return hook
+
+    def on_call_ended(self, hook: F) -> F:
+        """Call `hook(call, error)` after a handler. `error` is None if it succeeded."""
+        self._hooks.call_ended.append(hook)
+        return hook
+
+    # Opening and closing.
+
+    @property
+    def connected(self) -> bool:
+        return self._channel.socket is not None
+
+    async def __aenter__(self) -> Self:
+        await self.connect()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def connect(self) -> None:
+        """Return once connected with every tool declared. Raises `ConnectError` or `ToolRefused`."""
+        if self._task is not None:
+            raise RuntimeError("This client is already open.")
+        self._channel.open()
+        self._runner.closing = False
+        connection = self._make_connection()
+        self._task = asyncio.create_task(connection.run(), name="farcall-client")
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                await self.synced()
+        except TimeoutError:
+            await self.close()
+            cause = connection.last_error or "No gateway answered."
+            message = f"Not connected after {self._connect_timeout:g} s. {cause}"
+            raise ConnectError("connect_timeout", message, retryable=True) from None
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        """Cancel the handlers, try for `close_timeout` seconds to deliver how they ended, and disconnect."""
+        task = self._task
+        if task is None:
+            return
+        if self._runner.closing:  # Another task is at it.
+            await asyncio.wait([task])
+            return
+        self._runner.begin_closing()
+        try:
+            with contextlib.suppress(TimeoutError, ClientError):
+                async with asyncio.timeout(self._close_timeout):
+                    await self._channel.until(lambda: self._runner.idle and self._requests.idle)
+        finally:
+            self._channel.end(ClientError("closed", "The client was closed."))
+            task.cancel()
+            try:
+                await asyncio.gather(task, return_exceptions=True)
+                await self._runner.stop()
+                await self._approvals.stop()
+                await self._hooks.tasks.stop(grace=1)
+            finally:
+                self._task = None
+
+    async def run_forever(self) -> None:
+        """Serve until cancelled or closed, connecting first if need be. Raises if refused for good."""
+        async with self if self._task is None else contextlib.nullcontext():
+            try:
+                await self._channel.until(lambda: False)
+            except ClientError as error:
+                if error.code != "closed":
+                    raise
+
+    def run(self) -> None:
+        """`run_forever` for a program with no event loop. Ctrl-C closes the client and returns."""
+        with contextlib.suppress(KeyboardInterrupt):
+            asyncio.run(self.run_forever())
+
+    def _make_connection(self) -> Connection:
+        return Connection(
+            self._options,
+            self._channel,
+            hello=lambda: {"instance": self._instance, "client": self.id} | self._presence.hello(),
+            on_lost=lambda error: self._hooks.fire(self._hooks.disconnected, error),
+            handlers={
+                "welcome": self._on_welcome,
+                "error": self._on_error,
+                "declared": self._presence.on_confirmed,
+                "offer": self._runner.on_offer,
+                "start": self._runner.on_start,
+                "refused": self._runner.on_refused,
+                "cancel": self._runner.on_cancel,
+                "ack": self._runner.on_ack,
+                "approval": self._approvals.on_approval,
+                "approval_closed": self._approvals.on_closed,
+                "open_approvals": self._approvals.on_open_approvals,
+                "decided": self._requests.on_answer,
+                "consents": self._requests.on_answer,
+            },
+        )
+
+    def _on_welcome(self, frame: Frame) -> None:
+        self.id, self.session, self.user = frame["client"], frame["session"], frame["user"]
+        self.scopes = tuple(frame["scopes"])
+        limits = frame["limits"]
+        self._channel.limits = Limits(limits["result_bytes"], limits["message_bytes"], limits["depth"])
+        log.info("connected", session=self.session, client=self.id)
+        self._presence.on_confirmed(frame)
+        self._runner.resend()
+        self._requests.resend()
+        self._hooks.fire(self._hooks.connected)
+
+    def _on_error(self, frame: Frame) -> None:
+        log.warning("frame_refused", code=frame["code"], call_id=frame.get("call_id"))
+        if frame.get("call_id") is not None:
+            self._runner.on_error(frame)
+            return
+        self._presence.on_error(frame)
+        if frame.get("id") is not None:
+            self._requests.on_answer(frame)

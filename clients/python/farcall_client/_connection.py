@@ -1,0 +1,229 @@
+"""Keeps one connection to some gateway: the handshake, the watchdog, token renewal and reconnection."""
+
+import asyncio
+import dataclasses
+import itertools
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from ssl import SSLContext
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import orjson
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from farcall_client._callbacks import Tasks, call_unblocking, log_failure
+from farcall_client._channel import Channel, Frame
+from farcall_client._errors import ConnectError
+from farcall_client._log import log, socket_logger
+
+Token = str | Callable[[], str | Awaitable[str]]
+
+PROTOCOL = 1
+_FIRST_DELAY = 0.1
+_STEADY_AFTER = 2.0
+_SILENT_HEARTBEATS = 2.5
+
+
+@dataclasses.dataclass(frozen=True, slots=True, repr=False)
+class Options:
+    urls: Sequence[str]
+    token: Token
+    headers: Mapping[str, str] | None
+    ssl: SSLContext | None
+    attempt_timeout: float
+    max_backoff: float
+
+
+def socket_url(url: str) -> str:
+    """The WebSocket address of the gateway at this base URL."""
+    parts = urlsplit(url.strip())
+    scheme = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}.get(parts.scheme)
+    if scheme is None or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not a gateway's URL, such as 'https://example.com/farcall'.")
+    path = parts.path.rstrip("/").removesuffix("/v1/connect") + "/v1/connect"
+    return parts._replace(scheme=scheme, path=path, fragment="").geturl()
+
+
+class _Socket(ClientConnection):
+    """Counts any bytes as a sign of life, so that a large message on a slow link is not taken for silence."""
+
+    heard = 0.0
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = time.monotonic()
+        super().data_received(data)
+
+
+class _Goodbye(Exception):
+    def __init__(self, code: str, message: str, retry: str = "reconnect", after: float = 0) -> None:
+        self.code, self.message, self.retry, self.after = code, message, retry, after
+
+
+class Connection:
+    """Connects until cancelled, or until the gateway says that nothing will help."""
+
+    def __init__(
+        self,
+        options: Options,
+        channel: Channel,
+        *,
+        hello: Callable[[], Frame],
+        handlers: Mapping[str, Callable[[Frame], None]],
+        on_lost: Callable[[ConnectError], None],
+    ) -> None:
+        self.last_error: ConnectError | None = None
+        self._options = options
+        self._channel = channel
+        self._hello = hello
+        self._handlers = {**handlers, "renew": self._on_renew}
+        self._on_lost = on_lost
+        self._tasks = Tasks()
+        self._renewal: asyncio.Task[None] | None = None
+        self._token = ""
+        self._welcomed_at: float | None = None
+        self._silent = False
+
+    async def run(self) -> None:
+        urls, failures, refusals, ever_welcomed = self._options.urls, 0, 0, False
+        for url in itertools.cycle(urls):
+            self._welcomed_at, self._silent = None, False
+            goodbye = await self._attempt(url)
+            retry = goodbye.retry
+            ever_welcomed |= self._welcomed_at is not None
+            if retry == "new_token" and not callable(self._options.token):
+                retry = "never"
+            elif retry in ("new_token", "elsewhere") and not ever_welcomed:
+                # At the start, a second refusal is a mistake to report. Later it may be an outage to outlast.
+                refusals += 1
+                retry = "never" if refusals > len(urls) else retry
+            error = self.last_error = ConnectError(goodbye.code, goodbye.message, retryable=retry != "never")
+            log.info("disconnected", code=error.code, retryable=error.retryable)
+            if self._welcomed_at is not None:
+                self._on_lost(error)
+            if not error.retryable:
+                log.error("gave_up", code=error.code)
+                self._channel.end(error)
+                return
+            # A gateway that welcomes and then drops every connection must not be hammered.
+            steady = self._welcomed_at is not None and time.monotonic() - self._welcomed_at > _STEADY_AFTER
+            failures = 0 if steady else failures + 1
+            ceiling = min(self._options.max_backoff, _FIRST_DELAY * 2 ** min(failures // len(urls), 16))
+            await asyncio.sleep(goodbye.after + random.uniform(0, ceiling))
+
+    async def _attempt(self, url: str) -> _Goodbye:
+        """Serve one connection, and say why it ended."""
+        options, host = self._options, urlsplit(url).netloc.rpartition("@")[2]
+        tls: dict[str, Any] = {"ssl": options.ssl} if options.ssl and url.startswith("wss:") else {}
+        socket: _Socket | None = None
+        try:
+            self._token = await self._get_token()
+            async with asyncio.timeout(options.attempt_timeout) as handshake:
+                socket = cast(
+                    _Socket,
+                    await connect(
+                        url,
+                        additional_headers=options.headers,
+                        compression=None,
+                        open_timeout=None,
+                        ping_interval=None,
+                        close_timeout=1,
+                        max_size=64 << 20,
+                        logger=socket_logger,
+                        create_connection=_Socket,
+                        **tls,
+                    ),
+                )
+                hello = {"type": "hello", "protocol": PROTOCOL, "token": self._token} | self._hello()
+                await socket.send(orjson.dumps(hello), text=True)
+                while True:
+                    message = orjson.loads(await socket.recv(decode=False))
+                    for frame in message if type(message) is list else (message,):
+                        if frame["type"] == "welcome":
+                            handshake.reschedule(None)
+                        self._take(socket, frame)
+        except _Goodbye as goodbye:
+            return goodbye
+        except InvalidStatus as error:
+            status = error.response.status_code
+            if status in (401, 403):
+                cause = f"{host} refused the connection with HTTP {status}. Check the origin and the headers."
+                return _Goodbye("forbidden", cause, "elsewhere")
+            return _Goodbye("unreachable", f"{host} answered HTTP {status}, not with a WebSocket.")
+        except TimeoutError:
+            return _Goodbye("unreachable", f"{host} did not answer in {options.attempt_timeout:g} s.")
+        except ConnectionClosed as error:
+            if self._silent:
+                return _Goodbye("gateway_silent", f"{host} stopped sending heartbeats.")
+            return _Goodbye("connection_lost", f"The connection to {host} closed: {error}")
+        except Exception as error:
+            code = "unreachable" if socket is None else "protocol_error"
+            return _Goodbye(code, f"{host}: {type(error).__name__}: {error}")
+        except asyncio.CancelledError:
+            if socket is not None and self._welcomed_at is not None:
+                self._channel.flush()
+                self._channel.attach(None)
+                self._on_lost(ConnectError("closed", "The client was closed."))
+                async with asyncio.timeout(2):  # A normal closure tells the gateway that we left for good.
+                    await socket.close()
+            raise
+        finally:
+            self._channel.attach(None)
+            if socket is not None:
+                socket.transport.abort()
+            await self._tasks.stop()
+
+    def _take(self, socket: _Socket, frame: Frame) -> None:
+        kind = frame["type"]
+        if kind == "goodbye":
+            after = frame.get("retry_after_ms", 0) / 1000
+            raise _Goodbye(frame["code"], frame["message"], frame["retry"], after)
+        if kind == "welcome":
+            self._welcomed_at = time.monotonic()
+            self._channel.attach(socket)
+            self._tasks.spawn(self._watch(socket, frame["heartbeat_ms"] / 1000 * _SILENT_HEARTBEATS))
+        if (handler := self._handlers.get(kind)) is not None:
+            handler(frame)
+
+    async def _watch(self, socket: _Socket, patience: float) -> None:
+        while (left := socket.heard + patience - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        self._silent = True
+        socket.transport.abort()
+
+    async def _get_token(self) -> str:
+        source = self._options.token
+        if isinstance(source, str):
+            return source.strip()
+        try:
+            async with asyncio.timeout(30):
+                token = await call_unblocking(source)
+        except Exception as error:
+            log_failure(source, error)
+            raise _Goodbye("token_unavailable", f"The token callback failed: {error!r}") from None
+        if not isinstance(token, str):
+            cause = f"The token callback returned {type(token).__name__}, not text."
+            raise _Goodbye("token_unavailable", cause, "new_token")
+        return token.strip()
+
+    def _on_renew(self, frame: Frame) -> None:
+        if not callable(self._options.token):
+            if not self._token:  # The host's own authentication may extend it from the headers.
+                self._channel.send({"type": "auth", "token": ""})
+        elif self._renewal is None or self._renewal.done():
+            self._renewal = self._tasks.spawn(self._renew(max(0.1, frame["expires_in_ms"] / 1000 / 8)))
+
+    async def _renew(self, pause: float) -> None:
+        """Ask until the callback has a new token. The connection's end, at expiry, bounds this."""
+        while True:
+            try:
+                token = await self._get_token()
+            except _Goodbye:
+                token = self._token
+            if token != self._token:
+                self._token = token
+                self._channel.send({"type": "auth", "token": token})
+                return
+            await asyncio.sleep(pause)
