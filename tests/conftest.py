@@ -1,0 +1,94 @@
+"""Fixtures for every test. See tests/harness/__init__.py."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.harness import RedisServer, Stack, backends
+
+STRICT = os.environ.get("FARCALL_TEST_STRICT") == "1"
+
+
+@pytest.fixture(scope="session")
+def backend(tmp_path_factory):
+    """`backend(name)` is that backend's shared server, started on first use."""
+    servers = {}
+
+    def get(name):
+        if name not in servers:
+            servers[name] = backends.start(name, tmp_path_factory.mktemp(name))
+        return servers[name]
+
+    yield get
+    for server in servers.values():
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(backend):
+    """The shared real server. A test that stops, kills or reconfigures Redis takes `own_redis` instead."""
+    return backend(backends.DEFAULT)
+
+
+@pytest.fixture
+def own_redis(tmp_path_factory):
+    """`own_redis(appendonly="yes", appendfsync="always")` starts a server for this test alone."""
+    servers = []
+
+    def start(**config):
+        servers.append(RedisServer(tmp_path_factory.mktemp("redis"), **config))
+        return servers[-1].start()
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+async def make_stack(own_redis, tmp_path_factory):
+    """`await make_stack(server, lease=1)` is a stack on any server. It closes before `own_redis` does."""
+    stacks = []
+
+    async def make(server, **settings):
+        stacks.append(Stack(server, tmp_path_factory.mktemp("stack"), **settings))
+        return stacks[-1]
+
+    yield make
+    for stack in reversed(stacks):
+        await stack.close()
+
+
+@pytest.fixture
+async def stack(make_stack, redis_server):
+    """A fresh namespace on real Redis."""
+    return await make_stack(redis_server)
+
+
+@pytest.fixture(params=backends.ALL)
+async def any_stack(request, make_stack, backend):
+    """A fresh namespace on each backend in turn."""
+    return await make_stack(backend(request.param))
+
+
+@pytest.fixture(scope="session")
+def program():
+    """`program("nginx")` is its path. The test is skipped if it is not on PATH."""
+    return lambda name: shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def _fail_if_strict(report):
+    if STRICT and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"FARCALL_TEST_STRICT=1 allows no skip. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_strict((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_strict((yield))

@@ -1,0 +1,81 @@
+"""Gateways, in this process or in their own. Each has `url`, `port` and `stop()`."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+
+import httpx
+import uvicorn
+
+from tests.harness.processes import Process, free_port
+from tests.harness.waiting import PATIENCE, eventually
+
+
+async def answers(url):
+    """Whether a GET gives 200."""
+    async with httpx.AsyncClient(trust_env=False, verify=False) as http:  # Plain HTTP: skip loading roots.
+        try:
+            return (await http.get(url)).status_code == 200
+        except httpx.TransportError:
+            return False
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self):
+        return contextlib.nullcontext()  # Ctrl-C belongs to pytest.
+
+
+class GatewayTask:
+    """Any ASGI app, served by uvicorn on the test's event loop."""
+
+    def __init__(self, app, port=0):
+        self.app = app
+        self._socket = socket.create_server(("127.0.0.1", port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.port = self._socket.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        config = uvicorn.Config(
+            app,
+            ws="websockets-sansio",
+            ws_per_message_deflate=False,
+            ws_max_size=64 << 20,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=2,
+        )
+        self._server = _Server(config)
+        self._task = asyncio.create_task(self._serve())
+
+    async def _serve(self):
+        try:
+            await self._server.serve([self._socket])
+        except SystemExit as error:
+            raise RuntimeError("The app failed to start; see the captured log.") from error
+        finally:
+            self._socket.close()
+
+    async def started(self):
+        await eventually(lambda: self._server.started or self._task.done(), what="uvicorn to start")
+        assert self._server.started, self._task.exception()
+        return self
+
+    async def stop(self):
+        self._server.should_exit = True
+        await asyncio.wait_for(self._task, PATIENCE)
+
+
+class GatewayProcess(Process):
+    """`farcall gateway`. `stop()` is its graceful stop, and `kill()` its crash."""
+
+    def __init__(self, log, env, port=None, arguments=()):
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        super().__init__([*FARCALL, "gateway", "--port", self.port, *arguments], log, env)
+
+    async def started(self):
+        await self.until(lambda: answers(f"{self.url}/readyz"), "the gateway to be ready")
+        return self
+
+
+FARCALL = [sys.executable, "-c", "from farcall_cli import main; main()"]

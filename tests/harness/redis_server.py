@@ -1,0 +1,80 @@
+"""Servers that speak Redis, each a process on a free loopback port."""
+
+import shutil
+import socket
+import sys
+import time
+
+import pytest
+
+from tests.harness.processes import Process, free_port
+from tests.harness.waiting import PATIENCE
+
+
+class RedisServer:
+    """A real server. Keywords are its configuration, with `_` for `-`. It keeps its port and directory."""
+
+    real = True
+
+    def __init__(self, directory, *, program="redis-server", **config):
+        self.directory = directory
+        self.program = program
+        self.config = {"save": "", "appendonly": "no"} | config
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.process = None
+
+    def command(self):
+        path = shutil.which(self.program) or pytest.skip(f"{self.program} is not on PATH")
+        command = [path, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.directory]
+        for name, value in self.config.items():
+            command += [f"--{name.replace('_', '-')}", *(str(value).split() or [""])]
+        return command
+
+    def start(self):
+        """Return once it has loaded its data and answers."""
+        self.process = Process(self.command(), self.directory / "server.log")
+        deadline = time.monotonic() + PATIENCE
+        while not self._answers():
+            self.process.require_alive()
+            if time.monotonic() > deadline:
+                self.kill()
+                raise AssertionError(f"{self.program} did not answer:\n{self.process.output}")
+            time.sleep(0.01)
+        return self
+
+    def stop(self):
+        """Shut down cleanly."""
+        if self.process is not None:
+            self.process.terminate()
+
+    def kill(self):
+        """kill -9."""
+        if self.process is not None:
+            self.process.kill()
+
+    def restart(self):
+        """kill -9 if it is running, then start on the same port and files."""
+        self.kill()
+        return self.start()
+
+    def _answers(self):
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=1) as connection:
+                connection.sendall(b"*1\r\n$4\r\nPING\r\n")
+                return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
+        except OSError:
+            return False
+
+
+class FakeRedisServer(RedisServer):
+    """fakeredis over TCP. In a process of its own, so that its threads end with it."""
+
+    real = False
+
+    def __init__(self, directory):
+        super().__init__(directory, program="fakeredis")
+
+    def command(self):
+        serve = f"import fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', {self.port})).serve_forever()"
+        return [sys.executable, "-c", serve]
