@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -125,8 +124,8 @@ class Client:
                 "output_schema": typed.output_schema,
             } | options
             if declared.get("description") is None:
-                declared["description"] = inspect.getdoc(function) or ""
-            self.add_tool(name or function.__name__, typed.handler, **declared)
+                declared["description"] = typed.description
+            self.add_tool(name or typed.name, typed.handler, **declared)
             return function
 
         return register if function is None else register(function)

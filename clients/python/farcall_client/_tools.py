@@ -1,6 +1,7 @@
 """A tool's declaration and handler, given outright or read from a typed function."""
 
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -75,7 +76,10 @@ class TypedFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         signature = inspect.signature(function, eval_str=True)
-        hints = get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
+        inner = function.func if isinstance(function, functools.partial) else function
+        hints = get_type_hints(inner, include_extras=True) if inspect.isroutine(inner) else {}
+        self.name: str = getattr(inner, "__name__", type(inner).__name__)
+        self.description = inspect.getdoc(inner) or ""
         self._function = function
         self._call_parameters: list[str] = []
         self._positional: list[str] = []
