@@ -2,7 +2,8 @@
 
 Nearly all run on the linear engine, which has no lookaround. Lookaheads at the very start, as in zod's
 email pattern, are the same as several linear patterns that must all hold. What is left, such as zod's
-duration pattern, runs on the backtracking engine, but only on short strings and under an allowance.
+duration pattern, runs on the backtracking engine, but only on short strings.
+All but the smallest patterns share an allowance of time in each validation.
 """
 
 import re
@@ -17,24 +18,29 @@ from farcall._errors import InvalidTool
 from farcall._values import clip
 
 KEYWORD = "x-farcall-pattern"
-"""Takes the place of `pattern` where the linear engine cannot."""
+"""Takes the place of `pattern` where the validator would refuse it, or could take long over it."""
 
 _SIZE_LIMIT = 4 * 1024 * 1024
 LINEAR = jsonschema_rs.RegexOptions(size_limit=_SIZE_LIMIT)
 _BACKTRACKING = jsonschema_rs.FancyRegexOptions(backtrack_limit=10_000, size_limit=_SIZE_LIMIT)
 MAX_PATTERN_LENGTH = 4096
 MAX_BACKTRACKED_LENGTH = 256
-_BACKTRACKING_SECONDS = 0.1
+_SMALL = 16
+_MAX_WORK = 40_000_000
+"""A pattern's size times a string's length. The linear engine is linear in each."""
+_ALLOWANCE_SECONDS = 0.5
 
 _TOKEN = re.compile(
-    r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<?[=!]|\{\d{1,9}(?:,\d{0,9})?\}|.", re.DOTALL
+    r"\\[pPu]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]|\(\?(?:<?[=!]|:)|\{\d{1,9}(?:,\d{0,9})?\}|.", re.DOTALL
 )
 _LOOKAROUND = ("(?=", "(?!", "(?<=", "(?<!")
 
 
-def _validator(pattern: str, options: Any) -> jsonschema_rs.Validator | None:
+def _validator(
+    pattern: str, options: Any, draft: Any = jsonschema_rs.Draft202012Validator
+) -> jsonschema_rs.Validator | None:
     try:
-        return jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=options)
+        return draft({"pattern": pattern}, pattern_options=options)  # type: ignore[no-any-return]
     except ValueError:
         return None
 
@@ -47,35 +53,43 @@ class Pattern:
             raise InvalidTool(f"a pattern is longer than the limit of {MAX_PATTERN_LENGTH} characters")
         self.source = source
         tokens = _TOKEN.findall(source)
-        self.size = _unrolled(tokens)
+        self.size = 1 if _has_one_way(tokens) else max(1, _unrolled(tokens))
         """The most work that one character of text can take."""
-        self.is_linear = _validator(source, LINEAR) is not None
-        self._backtracks = False
-        self._parts: list[tuple[jsonschema_rs.Validator, bool]] = []
-        if self.is_linear:
-            return
-        parts = [(_validator(part, LINEAR), wanted) for part, wanted in _split(tokens)]
-        self._parts = [(part, wanted) for part, wanted in parts if part is not None]
-        if parts and len(self._parts) == len(parts):
+        self.longest = _MAX_WORK // self.size
+        """The longest string that it is tried on."""
+        linear = _validator(source, LINEAR)
+        self.is_linear = linear is not None
+        # Draft 7 refuses spellings that only JavaScript's `u` flag forbids, such as `\-`.
+        self.is_native = self.size <= _SMALL and bool(
+            _validator(source, LINEAR, jsonschema_rs.Draft7Validator)
+        )
+        """Whether it can stay a `pattern`, out of reach of the allowance."""
+        self._parts = [(linear, True)] if linear else _compile_split(tokens)
+        if self._parts:
             return
         subject = f"the pattern {clip(source, 100)!a}"
         whole = _validator(source, _BACKTRACKING)
         if whole is None:
             raise InvalidTool(f"{subject} is not a valid regular expression, or is too large")
-        if self.size > MAX_PATTERN_LENGTH or not _is_shallow(tokens):
+        if _unrolled(tokens) > MAX_PATTERN_LENGTH or not _is_shallow(tokens):
             raise InvalidTool(f"{subject} could take too long: it repeats or nests lookarounds too much")
-        self._parts, self._backtracks = [(whole, True)], True
+        self._parts, self.longest = [(whole, True)], MAX_BACKTRACKED_LENGTH
 
     def matches(self, text: str) -> bool:
-        if not self._backtracks:
-            return all(part.is_valid(text) == wanted for part, wanted in self._parts)
         allowance = _allowance.get()
-        if len(text) > MAX_BACKTRACKED_LENGTH or allowance.seconds <= 0:
+        if len(text) > self.longest or allowance.seconds <= 0:
             return allowance.refuse(self)
         started = time.thread_time()
-        error = next(self._parts[0][0].iter_errors(text), None)
-        allowance.seconds -= time.thread_time() - started
-        return error is None or (not isinstance(error.kind, error.kind.Pattern) and allowance.refuse(self))
+        try:
+            for part, wanted in self._parts:
+                error = next(part.iter_errors(text), None)
+                if error is not None and not isinstance(error.kind, error.kind.Pattern):
+                    return allowance.refuse(self)  # The engine gave up, which is neither yes nor no.
+                if (error is None) != wanted:
+                    return False
+            return True
+        finally:
+            allowance.seconds -= time.thread_time() - started
 
 
 compile_pattern = lru_cache(maxsize=256)(Pattern)
@@ -89,10 +103,26 @@ def _unrolled(tokens: list[str]) -> int:
             sizes.append(0)
         elif token[0] == "{" and len(token) > 1:
             sizes[-1] += last * max(0, max(map(int, re.findall(r"\d+", token))) - 1)
-        else:
+        elif token not in ("^", "$", "|", "*", "+", "?"):
             last = sizes.pop() if token == ")" and len(sizes) > 1 else 1
             sizes[-1] += last
     return sum(sizes)
+
+
+def _has_one_way(tokens: list[str]) -> bool:
+    """Whether it is like `^.{1,5000}$`, where the engine follows one path however large the count."""
+    repeats = [index for index, token in enumerate(tokens) if token[0] in "*+?{"]
+    plain = not any(token[0] in "(|" for token in tokens)
+    return plain and tokens[:1] == ["^"] and all(index >= len(tokens) - 2 for index in repeats)
+
+
+def _compile_split(tokens: list[str]) -> list[tuple[jsonschema_rs.Validator, bool]]:
+    parts = []
+    for source, wanted in _split(tokens):
+        if (part := _validator(source, LINEAR)) is None:
+            return []
+        parts.append((part, wanted))
+    return parts
 
 
 def _split(tokens: list[str]) -> list[tuple[str, bool]]:
@@ -124,10 +154,10 @@ def _is_shallow(tokens: list[str]) -> bool:
 
 
 class Allowance:
-    """The backtracking that one validation may do. Past it, the value is refused, even under a `not`."""
+    """One validation's CPU time for patterns. Past it, the value is refused, even under a `not`."""
 
     def __init__(self) -> None:
-        self.seconds = _BACKTRACKING_SECONDS
+        self.seconds = _ALLOWANCE_SECONDS
         self.problem: str | None = None
 
     def __enter__(self) -> Self:
@@ -140,7 +170,7 @@ class Allowance:
     def refuse(self, pattern: Pattern) -> bool:
         self.problem = (
             f"The strings are too long or too many to check against the pattern {clip(pattern.source, 100)}, "
-            f"which takes at most {MAX_BACKTRACKED_LENGTH} characters."
+            f"which takes at most {pattern.longest} characters."
         )
         return False
 
@@ -148,7 +178,7 @@ class Allowance:
 _allowance: ContextVar[Allowance] = ContextVar("allowance")
 
 
-class Lookaround:
+class Keyword:
     """The validator of `KEYWORD`."""
 
     def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:

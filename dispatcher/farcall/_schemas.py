@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from farcall import _schema_patterns as patterns
 from farcall._errors import InvalidTool
-from farcall._schema_graph import Graph
+from farcall._schema_cost import Cost
 from farcall._tools import ToolDeclaration
 from farcall._values import BadValue, canonical, clip, freeze, place
 
@@ -23,6 +23,7 @@ MAX_STEPS = 5_000_000
 """Of one validation, where a step is about one subschema applied to one value."""
 _MAX_STEPS_TO_LIST = 20_000
 """The library builds every error before it yields the first, at many times the cost of a yes or no."""
+_MAX_BYTES_TO_LIST = 64 * 1024 * 1024
 _MAX_PROBLEMS = 8
 _CACHE_ENTRIES = 4096
 _CACHE_BYTES = 16 * 1024 * 1024
@@ -31,21 +32,21 @@ _CACHE_BYTES = 16 * 1024 * 1024
 class Schema:
     """A compiled schema. Get one from `compile_schema`."""
 
-    __slots__ = ("_graph", "_validator", "digest", "json")
+    __slots__ = ("_cost", "_validator", "digest", "json")
 
     def __init__(self, digest: str, encoded: bytes) -> None:
         self.digest = digest
         """Equal for schemas that differ only in key order or the spelling of numbers."""
         self.json = encoded
         schema = orjson.loads(encoded)
-        self._graph = Graph(schema)
+        self._cost = Cost(schema)
         try:
             self._validator = jsonschema_rs.validator_for(
                 schema,
                 offline=True,
                 validate_formats=False,
                 pattern_options=patterns.LINEAR,
-                keywords={patterns.KEYWORD: patterns.Lookaround} if self._graph.looks_around else None,
+                keywords={patterns.KEYWORD: patterns.Keyword} if self._cost.has_guarded_patterns else None,
             )
         except jsonschema_rs.ValidationError as error:
             raise InvalidTool(f"not a valid JSON Schema: {'; '.join(islice(_causes([error]), 3))}") from None
@@ -54,23 +55,25 @@ class Schema:
 
     def problem(self, value: Any) -> str | None:
         """None if the value fits. Otherwise, short text that says where it does not, and why."""
-        graph = self._graph
+        cost = self._cost
         try:
-            if graph.needs_metering and graph.steps(value, MAX_STEPS) > MAX_STEPS:
+            if cost.needs_metering and cost.steps(value, MAX_STEPS) > MAX_STEPS:
                 return "The value is too large or too deeply nested to check against this schema."
-            if not graph.looks_around:
+            if not cost.has_guarded_patterns:
                 return None if self._validator.is_valid(value) else self._describe(value)
             with patterns.Allowance() as allowance:
                 problem = None if self._validator.is_valid(value) else self._describe(value)
             return allowance.problem or problem
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             return f"The value is not JSON: {clip(str(error), 200)}"
 
     def _describe(self, value: Any) -> str:
         errors: Iterable[jsonschema_rs.ValidationError] = ()
-        if self._graph.steps(value, _MAX_STEPS_TO_LIST) <= _MAX_STEPS_TO_LIST:
+        # Each error holds a copy of the part of the value that it is about.
+        limit = min(_MAX_STEPS_TO_LIST, _MAX_BYTES_TO_LIST // len(orjson.dumps(value)))
+        if self._cost.steps(value, limit) <= limit:
             errors = self._validator.iter_errors(value)
-        elif not self._graph.needs_metering:
+        elif not self._cost.has_unions:  # A union's one error holds all those of its branches.
             try:
                 self._validator.validate(value)
             except jsonschema_rs.ValidationError as error:
@@ -154,7 +157,7 @@ def compile_schema(schema: dict[str, Any]) -> Schema:
 def check_input_schema(schema: dict[str, Any]) -> Schema:
     """As `compile_schema`, for a schema that arguments must be able to fit."""
     compiled = compile_schema(schema)
-    if not compiled._graph.admits_objects:
+    if not compiled._cost.admits_objects:
         raise InvalidTool('arguments are an object, so the schema must describe one: {"type": "object", …}')
     return compiled
 

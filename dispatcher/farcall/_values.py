@@ -135,7 +135,7 @@ class _Copier:
                 if type(key) is not str or not key.isascii():
                     _check_key(key)
                     self.shared |= type(key) is not str
-                room -= len(key)
+                room -= len(key)  # type: ignore[arg-type]
             kind = type(item)
             if kind is str and item.isascii():
                 room -= len(item)

@@ -134,7 +134,7 @@ def decide(rules: Sequence[Rule], request: CallRequest) -> Ruling:
             return decisive.ruling
 
     message = f"No policy rule allows this call to {request.tool}."
-    if resources and any(rule.decision != "deny" and rule.resources for rule in rules):
+    if resources and any(r.decision != "deny" and (r.resources or r.tests_each_resource) for r in rules):
         position = next(n for n, resource in enumerate(resources, 1) if resource not in covered)
-        message += f" Every resource must be allowed, and resource {position} of {len(resources)} is not."
+        message += f" Every resource must be allowed; number {position} of {len(resources)} is not."
     return Ruling("deny", reason="no_rule", message=message)

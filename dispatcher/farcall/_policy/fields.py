@@ -4,10 +4,21 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+)
 
 from farcall._schemas import check_input_schema, compile_schema
 from farcall._tools import MAX_TIMEOUT
+
+WRITTEN = object()
+"""The validation context of what a person wrote, as opposed to a model built in Python."""
 
 
 class Section(BaseModel):
@@ -19,9 +30,9 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _has_value(cls, value: Any) -> Any:
+    def _has_value(cls, value: Any, info: ValidationInfo) -> Any:
         # Read as absent, an empty `when:` would turn a narrow rule into a wide one.
-        if value is None and not cls.may_be_null:
+        if value is None and info.context is WRITTEN and not cls.may_be_null:
             raise ValueError("has no value; give it one, or remove the key")
         return value
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from farcall._errors import PolicyError
-from farcall._policy.fields import suggestion
+from farcall._policy.fields import WRITTEN, suggestion
 from farcall._policy.syntax import Document, Path
 from farcall._values import clip, place
 
@@ -38,7 +38,7 @@ class Mistakes:
     def validate(self, model: type[Model], value: Any, document: Document, path: Path = ()) -> Model | None:
         """The value as a `model`, or None with its mistakes recorded."""
         try:
-            return model.model_validate(value)
+            return model.model_validate(value, context=WRITTEN)
         except ValidationError as error:
             details = error.errors(include_url=False)
         for detail in details[: MAX_SHOWN + 1]:

@@ -85,9 +85,9 @@ def readings(resource: str) -> set[str]:
     for reading in tuple(found):
         found.add(reading.rstrip("."))
         if "/" in reading:
-            scheme, mark, rest = reading.rpartition("://")
+            scheme, mark, rest = reading.partition("://")
             if mark:
-                host, _, path = rest.partition("/")
+                host, _, path = re.split("[?#]", rest)[0].partition("/")
                 host = host.rpartition("@")[2].partition(":")[0].rstrip(".")
                 resolved = f"{scheme}://{host}{posixpath.normpath('/' + path.lstrip('/'))}"
             else:
