@@ -97,7 +97,7 @@ class Matcher:
 
 
 def decide(rules: Sequence[Rule], request: CallRequest) -> Ruling:
-    """Deny beats a failed condition, which beats ask, which beats allow. Order only picks the rule to name."""
+    """Deny beats a failed condition, which beats ask, which beats allow. Order picks the rule to name."""
     matcher = Matcher(request)
     failed = allowed = None
     asking: list[Rule] = []

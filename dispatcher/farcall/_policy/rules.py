@@ -18,8 +18,11 @@ def _compiles(source: str) -> str:
 
 
 def _trimmed(text: str) -> str:
-    if text != text.strip() or not text.isprintable():
+    # Each would make a deny that looks right and never matches. U+200D joins emoji.
+    if text != text.strip() or not text.replace("\u200d", "").isprintable():
         raise ValueError("has a space at one end, or a character that does not print")
+    if text[0] in "\u2018\u201c\u201e":
+        raise ValueError("starts with a curly quote; use straight ones")
     return text
 
 

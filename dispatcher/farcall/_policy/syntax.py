@@ -139,13 +139,20 @@ def _events(text: str) -> Iterator[Any]:
 
 def _yaml_mistake(error: yaml.MarkedYAMLError, text: str) -> _Unreadable:
     position = _position(error.problem_mark)
-    line = text.split("\n")[position[0] - 1 : position[0]] or [""]
+    lines = text.split("\n")
+    line = lines[min(position[0], len(lines)) - 1]
     cause = f"invalid YAML: {clip(error.problem or '', 200)}"
     if "'\\t'" in cause:
         cause = "invalid YAML: a tab is not allowed here; use spaces"
     elif error.context == "while scanning an alias":
         cause = 'a value that starts with `*` must be in quotes, as in "*"'
-    elif re.match(r"[\s-]*when:\s*\S", line[0]):
+    elif line.startswith("```"):
+        cause = "this is a Markdown fence; remove it"
+    elif line.lstrip().startswith(("//", "/*")) or text.lstrip().startswith(("//", "/*")):
+        cause = "neither JSON nor YAML has `//` or `/*` comments; YAML's start with `#`"
+    elif any(":\xa0" in near for near in lines[max(0, position[0] - 2) : position[0]]):
+        cause += "; a colon here or just above is followed by a no-break space, so retype it"
+    elif re.match(r"[\s-]*when:\s*\S", line):
         cause += "; put the whole condition in single quotes"
     elif error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
