@@ -1,0 +1,68 @@
+"""Await a tool that runs on the user's device: authorized, at most once, with a true outcome."""
+
+from farcall._approvals import Answer, Approval, Decision, RememberedConsent
+from farcall._authorization import Authorizer, CallRequest, ResourceMapper, Verdict
+from farcall._blocking import BlockingDispatcher
+from farcall._dispatcher import Dispatcher
+from farcall._errors import (
+    FarcallError,
+    IncompatibleStore,
+    InvalidRequest,
+    InvalidTool,
+    KeyConflict,
+    OutcomeGone,
+    Overloaded,
+    PolicyError,
+    ResourceMapperError,
+    StateLost,
+    Unavailable,
+    UnknownCall,
+)
+from farcall._events import Event, EventPage
+from farcall._grants import ApprovalHook
+from farcall._lifecycle import Started, Status
+from farcall._outcome import Attachment, Outcome, Progress, Receipt
+from farcall._policy import Policy
+from farcall._settings import Settings
+from farcall._tools import Consent, Effect, Tool
+from farcall._views import ClientInfo
+
+__all__ = [
+    "Answer",
+    "Approval",
+    "ApprovalHook",
+    "Attachment",
+    "Authorizer",
+    "BlockingDispatcher",
+    "CallRequest",
+    "ClientInfo",
+    "Consent",
+    "Decision",
+    "Dispatcher",
+    "Effect",
+    "Event",
+    "EventPage",
+    "FarcallError",
+    "IncompatibleStore",
+    "InvalidRequest",
+    "InvalidTool",
+    "KeyConflict",
+    "Outcome",
+    "OutcomeGone",
+    "Overloaded",
+    "Policy",
+    "PolicyError",
+    "Progress",
+    "Receipt",
+    "RememberedConsent",
+    "ResourceMapper",
+    "ResourceMapperError",
+    "Settings",
+    "Started",
+    "StateLost",
+    "Status",
+    "Tool",
+    "Unavailable",
+    "UnknownCall",
+    "Verdict",
+]

@@ -19,6 +19,8 @@ DecisionReason = Literal[
     "wrong_digest",
     "wrong_approver",
     "unknown_approval",
+    "malformed_answer",
+    "forbidden",
 ]
 
 

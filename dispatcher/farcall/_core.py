@@ -1,0 +1,61 @@
+"""The parts behind a dispatcher, joined. The gateway and the workers use them too."""
+
+from collections.abc import Mapping
+
+from farcall._authorization import Authorizer, ResourceMapper
+from farcall._documents import Documents
+from farcall._errors import Unavailable
+from farcall._grants import ApprovalHook, Grants, Hook
+from farcall._hosting import Host
+from farcall._hub import Hub
+from farcall._node import Node
+from farcall._settings import Settings
+from farcall._submission import Submitter
+from farcall._tasks import Tasks
+from farcall._views import Views
+from farcall._waiting import Waiters
+from farcall._watching import Watchers
+
+_CLOSING_GRACE = 2.0
+
+
+class Core:
+    def __init__(
+        self,
+        settings: Settings,
+        authorizers: Mapping[str, Authorizer],
+        mappers: Mapping[str, ResourceMapper],
+        approval_hook: ApprovalHook | None,
+    ) -> None:
+        self.node = Node(settings)
+        self.mappers = dict(mappers)
+        self.has_hook = approval_hook is not None
+        self.documents = Documents(self.node)
+        self.views = Views(self.node, self.documents)
+        self.submitter = Submitter(self.node, self.views, self.documents, dict(authorizers), self.mappers)
+        self.grants = Grants(self.node, self.documents)
+        self.waiters = Waiters(self.node, Hook(self.node, self.grants, approval_hook).ask)
+        self.watchers = Watchers(self.node)
+        self.hub = Hub(self.node, self.documents)
+        self.host = Host(self.hub)
+        self.last_words = Tasks()
+        """Writes that must still reach Redis if the dispatcher closes right after them."""
+
+    async def open(self) -> None:
+        await self.node.open()
+        try:
+            self.node.tasks.spawn(self.waiters.recheck_regularly())
+            self.node.tasks.spawn(self.watchers.renew_regularly())
+            await self.host.sync()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        try:
+            await self.host.close()
+            await self.last_words.close(grace=_CLOSING_GRACE)
+        finally:
+            self.waiters.fail_all(lambda call_id: Unavailable("The dispatcher was closed.", call_id=call_id))
+            await self.node.close()
+            self.watchers.wake_all()

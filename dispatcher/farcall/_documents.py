@@ -1,0 +1,168 @@
+"""The policy and users' consents: documents of which every partition holds a copy."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from secrets import token_hex
+from time import time_ns
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from farcall._approvals import RememberedConsent
+from farcall._node import Node
+from farcall._policy import NO_POLICY, Policy
+
+# A revocation must outlast any grant that it voids.
+_REVOCATION_LIFETIME_MS = 15 * 24 * 3600 * 1000
+_EVERY_CATEGORY = "*"
+
+
+def version_of(stamp: str) -> int:
+    return int(stamp.partition(":")[0] or 0)
+
+
+class PolicyInForce(NamedTuple):
+    version: int
+    policy: Policy
+    stamp: str
+
+
+@dataclass(slots=True)
+class Consents:
+    """What one user has allowed, and the version at which they last revoked each category."""
+
+    stamp: str = ""
+    allowed: dict[str, int] = field(default_factory=dict)
+    revoked: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, stamp: bytes, body: bytes) -> Self:
+        return cls(stamp.decode(), **orjson.loads(body)) if body else cls()
+
+    def revoked_after(self, version: int, categories: Iterable[str]) -> bool:
+        return any(self.revoked.get(each, 0) > version for each in (*categories, _EVERY_CATEGORY))
+
+    def listed(self) -> list[RememberedConsent]:
+        return [
+            RememberedConsent(category=name, since_ms=since) for name, since in sorted(self.allowed.items())
+        ]
+
+
+class Documents:
+    """A write goes to the document's home partition, and then to the rest. Sweeps finish an interrupted one."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._policies = {"": PolicyInForce(0, NO_POLICY, "")}
+        self._reading_policy = asyncio.Lock()
+        node.on_unspread = self._finish_spreading
+
+    async def policy(self, partition: int, stamp: str | None = None) -> PolicyInForce:
+        """The policy with this stamp, or else the one that the partition holds now."""
+        if stamp is None:
+            key = self._node.layout.key("stamp", partition, name="policy")
+            stamp = (await self._node.command(partition, "GET", key) or b"").decode()
+        if known := self._policies.get(stamp):
+            return known
+        async with self._reading_policy:
+            if stamp not in self._policies:
+                stored, body, _ = await self._node.run("read_document", partition, "policy")
+                stamp = stored.decode()
+                if stamp not in self._policies:
+                    if len(self._policies) > 4:
+                        del self._policies[next(each for each in self._policies if each)]
+                    self._policies[stamp] = PolicyInForce(
+                        version_of(stamp), Policy.from_document(body), stamp
+                    )
+            return self._policies[stamp]
+
+    async def apply_policy(self, policy: Policy, by: str) -> int:
+        node, home = self._node, self._node.layout.partition("policy")
+        while True:
+            # After a failover the home partition can be behind another, whose version must not be reused.
+            reads = (
+                node.command(p, "GET", node.layout.key("stamp", p, name="policy"))
+                for p in node.layout.partitions
+            )
+            stamps = [(each or b"").decode() for each in await asyncio.gather(*reads)]
+            version = max(map(version_of, stamps)) + 1
+            event = {"type": "policy_applied", "policy": version, "by": by}
+            if await self._publish("policy", stamps[home], version, policy.document, "", event):
+                return version
+
+    async def consents(self, user: str, partition: int | None = None) -> Consents:
+        name = f"consents:{user}"
+        where = self._node.layout.partition(name) if partition is None else partition
+        stamp, body, _ = await self._node.run("read_document", where, name)
+        return Consents.read(stamp, body)
+
+    async def remember(self, user: str, categories: list[str], as_of: int) -> None:
+        """Allow the categories from now on, unless the user has revoked them since version `as_of`."""
+        while True:
+            consents = await self.consents(user)
+            if consents.revoked_after(as_of, categories):
+                return
+            consents.allowed = dict.fromkeys(categories, _now_ms()) | consents.allowed
+            if await self._publish_consents(
+                user, consents, _next_version(consents), "consent_remembered", categories
+            ):
+                return
+
+    async def revoke(self, user: str, category: str | None) -> None:
+        while True:
+            consents = await self.consents(user)
+            version, revoked = _next_version(consents), category or _EVERY_CATEGORY
+            consents.allowed = {
+                k: since for k, since in consents.allowed.items() if category not in (None, k)
+            }
+            consents.revoked[revoked] = version
+            if category is None or len(consents.revoked) > 256:
+                consents.revoked = {_EVERY_CATEGORY: version}
+            if await self._publish_consents(user, consents, version, "consent_revoked", [revoked]):
+                return
+
+    async def _publish_consents(
+        self, user: str, consents: Consents, version: int, event_type: str, categories: list[str]
+    ) -> bool:
+        body = orjson.dumps({"allowed": consents.allowed, "revoked": consents.revoked})
+        event = {"type": event_type, "user": user, "by": user, "detail": " ".join(categories)}
+        lifetime_ms = "" if consents.allowed else _REVOCATION_LIFETIME_MS
+        return await self._publish(f"consents:{user}", consents.stamp, version, body, lifetime_ms, event)
+
+    async def _publish(
+        self,
+        name: str,
+        expected: str,
+        version: int,
+        body: bytes,
+        lifetime_ms: int | str,
+        event: dict[str, Any],
+    ) -> bool:
+        home, stamp = self._node.layout.partition(name), f"{version}:{token_hex(6)}"
+        answer = await self._node.run(
+            "publish", home, name, expected, stamp, body, lifetime_ms, orjson.dumps(event)
+        )
+        if answer == b"moved":
+            return False
+        await self._spread(name)
+        return True
+
+    async def _spread(self, name: str) -> None:
+        node, home = self._node, self._node.layout.partition(name)
+        stamp, body, left_ms = await node.run("read_document", home, name)
+        others = [each for each in node.layout.partitions if each != home and stamp]
+        await asyncio.gather(*(node.run("copy", p, name, stamp, body, max(left_ms, 0) or "") for p in others))
+        await node.run("spread", home, name, stamp)
+
+    def _finish_spreading(self, name: str) -> None:
+        self._node.tasks.spawn(self._spread(name))
+
+
+def _now_ms() -> int:
+    return time_ns() // 1_000_000
+
+
+def _next_version(consents: Consents) -> int:
+    """Counted from the clock, so that a document that expired and came back never reuses a version."""
+    return max(version_of(consents.stamp) + 1, _now_ms())

@@ -1,0 +1,181 @@
+"""Reading approvals, answering them, and revoking the grants that they make."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable, iscoroutinefunction
+from secrets import token_hex
+from typing import Any, Literal
+
+import orjson
+
+from farcall._approvals import Answer, Approval, Decision
+from farcall._documents import Documents
+from farcall._log import get_logger
+from farcall._node import Node
+from farcall._records import ApprovalRecord, CallRecord
+
+log = get_logger("farcall")
+
+ApprovalHook = Callable[[Approval], Awaitable[Answer | None] | Answer | None]
+"""Asks a person. It returns their answer, or None if the answer will come by another route."""
+
+_MAX_LISTED = 1000
+
+
+class Grants:
+    def __init__(self, node: Node, documents: Documents) -> None:
+        self._node = node
+        self._documents = documents
+
+    async def open_ids(self, session: str | None) -> list[str]:
+        """The oldest open approvals, of one session or of all."""
+        node, layout = self._node, self._node.layout
+        if session is None:
+            keys = {each: layout.key("all_approvals", each) for each in layout.partitions}
+        else:
+            partition = layout.partition(session)
+            keys = {partition: layout.key("approvals", partition, session=session)}
+        reads = (node.command(p, "ZRANGE", key, 0, _MAX_LISTED - 1, "WITHSCORES") for p, key in keys.items())
+        found = [
+            pair
+            for ids in await asyncio.gather(*reads)
+            for pair in zip(map(float, ids[1::2]), ids[::2], strict=True)
+        ]
+        return [approval_id.decode() for _, approval_id in sorted(found)[:_MAX_LISTED]]
+
+    async def read(self, approval_id: str, *, to_ask: bool = False) -> Approval | None:
+        """The approval, if it is open. With `to_ask`, only if no other process's hook is asking."""
+        partition = self._partition(approval_id, None)
+        reply = await self._node.run("read_approval", partition, approval_id, self._node.id if to_ask else "")
+        return _approval(*map(orjson.loads, reply)) if reply else None
+
+    async def decide(self, approval_id: str, answer: Answer, session: str | None) -> Decision:
+        stored: dict[str, Any] = {
+            "approved": answer.approved,
+            "digest": answer.digest,
+            "by": answer.by,
+            "roles": orjson.dumps(answer.roles).decode(),
+        }
+        if answer.reason:
+            stored["message"] = f"A person declined it, and said: {answer.reason}"
+        if answer.expires_in is not None:
+            stored["expires_in_ms"] = max(1, round(answer.expires_in * 1000))
+        decision, record = await self._decide(approval_id, session, stored, *answer.roles)
+        # A retry remembers too, in case its first attempt stopped here. It cannot undo a later revocation.
+        if decision and answer.approved and answer.remember and record.get("categories"):
+            await self._documents.remember(
+                answer.by, record["categories"].split(), record["consents_version"]
+            )
+        return decision
+
+    async def audit_refusal(
+        self,
+        reason: Literal["malformed_answer", "forbidden"],
+        approval_id: object,
+        by: object,
+        session: str | None,
+    ) -> None:
+        """Record an answer that was turned away before it could be weighed."""
+        await self._decide(str(approval_id), session, {"refusal": reason, "by": _printable(by)})
+
+    async def revoke(self, approval_id: str, by: str, session: str | None) -> Decision:
+        partition = self._partition(approval_id, session)
+        return _decision(
+            approval_id, await self._node.run("revoke", partition, _printable(approval_id), session or "", by)
+        )[0]
+
+    async def _decide(
+        self, approval_id: str, session: str | None, answer: dict[str, Any], *roles: str
+    ) -> tuple[Decision, ApprovalRecord]:
+        inputs = (_printable(approval_id), session or "", token_hex(12), orjson.dumps(answer), *roles)
+        return _decision(
+            approval_id, await self._node.run("decide", self._partition(approval_id, session), *inputs)
+        )
+
+    def _partition(self, approval_id: str, session: str | None) -> int:
+        """An invented id names no partition, but its refusal is still audited in one."""
+        layout = self._node.layout
+        return layout.partition(session) if session else layout.partition_of_id(approval_id) or 0
+
+
+class Hook:
+    """Runs the host's approval hook once for each approval of a call that this process submitted or awaits."""
+
+    def __init__(self, node: Node, grants: Grants, hook: ApprovalHook | None) -> None:
+        self._node = node
+        self._grants = grants
+        self._hook = hook
+        self._asked: dict[str, asyncio.Task[None]] = {}
+        node.doorbells[b"approval"] = lambda _, __, approval_id: self.ask(approval_id.decode())
+        node.doorbells[b"approval_closed"] = self._closed
+
+    def ask(self, approval_id: str) -> None:
+        if self._hook and approval_id not in self._asked:
+            self._asked[approval_id] = self._node.tasks.spawn(self._ask(self._hook, approval_id))
+
+    def _closed(self, _: str, __: str, approval_id: bytes) -> None:
+        if task := self._asked.pop(approval_id.decode(), None):
+            task.cancel()
+
+    async def _ask(self, hook: ApprovalHook, approval_id: str) -> None:
+        approval = None
+        try:
+            approval = await self._grants.read(approval_id, to_ask=True)
+        finally:
+            if approval is None:
+                self._asked.pop(approval_id, None)
+        if approval is None:
+            return
+        try:
+            answer = hook(approval) if iscoroutinefunction(hook) else await asyncio.to_thread(hook, approval)
+            answer = await answer if isawaitable(answer) else answer
+            if not isinstance(answer, Answer | None):
+                raise TypeError("An approval hook returns an Answer or None.")
+        except Exception as error:
+            log.error("approval_hook_failed", call_id=approval.call_id, error=type(error).__name__)
+            await self._node.run("fail_approval", self._node.layout.partition(approval.session), approval_id)
+            return
+        if answer:
+            # Its own answer closes the approval, which would cancel it before it had remembered a consent.
+            self._node.tasks.spawn(self._grants.decide(approval_id, answer, None))
+
+
+def _printable(text: object) -> str:
+    return ascii(text)[:64] if not (isinstance(text, str) and text.isprintable()) else text[:256]
+
+
+def _decision(approval_id: str, reply: list[Any]) -> tuple[Decision, ApprovalRecord]:
+    record: Any = orjson.loads(reply[2]) if reply[2:] and reply[2] else {}
+    decision = Decision(
+        approval_id=_printable(approval_id),
+        accepted=bool(reply[1]),
+        reason=reply[0].decode(),
+        approved=record.get("approved"),
+        by=record.get("by"),
+    )
+    return decision, record
+
+
+def _approval(record: ApprovalRecord, call: CallRecord, arguments: dict[str, Any]) -> Approval:
+    return Approval(
+        id=record["id"],
+        kind=record["kind"],
+        call_id=call["id"],
+        session=call["session"],
+        caller=call["caller"],
+        tool=call["tool"],
+        arguments=arguments,
+        effect=call.get("effect"),
+        resources=orjson.loads(call.get("resources", "[]")),
+        purpose=call.get("purpose"),
+        client=call.get("target"),
+        nonce=call["nonce"],
+        digest=call["digest"],
+        message=record.get("message", ""),
+        rule=record.get("rule", ""),
+        categories=record.get("categories", "").split(),
+        user=record.get("user"),
+        role=record.get("role"),
+        other_user=record.get("other_user", False),
+        expires_ms=record["expires_ms"],
+    )

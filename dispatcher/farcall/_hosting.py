@@ -1,0 +1,169 @@
+"""Guarded functions: this process as the client of its own tools, in every partition."""
+
+import asyncio
+from collections.abc import Callable
+from inspect import isawaitable
+from secrets import token_hex
+from traceback import format_exception_only
+from typing import Any
+
+import orjson
+
+from farcall._errors import InvalidTool, Unavailable
+from farcall._hub import Hub
+from farcall._keys import HOSTS
+from farcall._outcome import Progress
+from farcall._presence import Presence, Who
+from farcall._tasks import Tasks
+from farcall._wire import Failure, Result
+from farcall_client import Call, CallCancelled
+from farcall_client._callbacks import call_in_thread
+from farcall_client._tools import Tool
+from farcall_client._values import Limits, Unsendable, encode_result, short_text
+
+_CLOSING_GRACE = 2.0
+_DELIVERY_ATTEMPTS = 10
+
+
+class Host:
+    """The functions that this process guards."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.hub = hub
+        self.tools: dict[str, Tool] = {}
+        self.tasks = Tasks()
+        self.running: dict[str, Call] = {}
+        self._seats: list[_Seat] = []
+        self._declared: set[str] = set()
+        self._declaring = asyncio.Lock()
+
+    @property
+    def synced(self) -> bool:
+        return len(self._declared) == len(self.tools)
+
+    async def sync(self) -> None:
+        """Return once every partition knows every function."""
+        async with self._declaring:
+            new = {name: tool.declaration for name, tool in self.tools.items() if name not in self._declared}
+            if not new:
+                return
+            if not self._seats:
+                await self.hub.open()
+                self._seats = [_Seat(self, each) for each in self.hub.node.layout.partitions]
+            arrivals = (seat.presence.arrive(list(new.values()), {}, True) for seat in self._seats)
+            for refused in await asyncio.gather(*arrivals):
+                if refused:
+                    raise InvalidTool(f"{refused[0].name}: {refused[0].message}")
+            self._declared.update(new)
+
+    async def close(self) -> None:
+        """Take no more calls. Give those that run a moment, then ask them to stop, and report how they end."""
+        seats, self._seats, self._declared = self._seats, [], set()
+        for seat in seats:
+            self.tasks.spawn(seat.presence.leave())
+        await self.tasks.wait(_CLOSING_GRACE)
+        for call in self.running.values():
+            call._cancel()
+        await self.tasks.close(grace=_CLOSING_GRACE)
+
+
+class _Seat:
+    """The host's presence in one partition."""
+
+    def __init__(self, host: Host, partition: int) -> None:
+        node = host.hub.node
+        self._host = host
+        self._limits = Limits(result_bytes=node.settings.result_bytes, depth=node.settings.depth)
+        self._claiming: set[str] = set()
+        self.presence: Presence = host.hub.add(partition, Who(HOSTS, "", node.id), node.id, self)
+
+    def offer(self, call_id: str, tool: str) -> None:
+        if call_id not in self._claiming and call_id not in self._host.running:
+            self._claiming.add(call_id)
+            self._host.tasks.spawn(self._claim(call_id))
+
+    def start(self, frame: bytes) -> None:
+        start = orjson.loads(frame)
+        if start["call_id"] not in self._host.running:
+            call = Call(start, orjson.dumps(start["context"]), self._reporter(start["claim"]))
+            self._host.running[call.id] = call
+            if start.get("cancelled"):
+                call._cancel()
+            self._host.tasks.spawn(self._serve(call, start["claim"], start["arguments"]))
+
+    def cancel(self, call_id: str) -> None:
+        if call := self._host.running.get(call_id):
+            call._cancel()
+
+    def notice(self, kind: str, about: str, body: str) -> None:
+        """Hosts follow no session."""
+
+    def resync(self) -> None:
+        """Hosts follow no session."""
+
+    def replaced(self) -> None:
+        """No other connection has this process's id, so it was only not written. Write it again."""
+        self._host.tasks.spawn(self.presence.attach())
+
+    async def _claim(self, call_id: str) -> None:
+        try:
+            await self.presence.claim(call_id, token_hex(16))
+        finally:
+            self._claiming.discard(call_id)
+
+    def _reporter(self, claim: str) -> Callable[[Call, dict[str, Any]], None]:
+        loop = asyncio.get_running_loop()
+
+        def send(call: Call, progress: dict[str, Any]) -> None:
+            self._host.tasks.spawn(self.presence.report(call.id, claim, Progress(**progress)))
+
+        def report(call: Call, progress: dict[str, Any]) -> None:
+            loop.call_soon_threadsafe(send, call, progress)
+
+        return report
+
+    async def _serve(self, call: Call, claim: str, arguments: dict[str, Any]) -> None:
+        try:
+            members = await self._run(call, arguments)
+            head = {"type": "result", "call_id": call.id, "claim": claim}
+            result = Result.model_validate(head | members)
+            for attempts_left in reversed(range(_DELIVERY_ATTEMPTS)):
+                try:
+                    await self.presence.finish(
+                        call.id, claim, result.result, result.attachments, result.error
+                    )
+                    return
+                except Unavailable:
+                    if not attempts_left:
+                        raise
+        finally:
+            del self._host.running[call.id]
+
+    async def _run(self, call: Call, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The members of the function's `result` frame."""
+        tool = self._host.tools[call.tool]
+        try:
+            call.raise_if_cancelled()
+            if tool.is_async:
+                value = tool.handler(arguments, call)
+            else:
+                value = await asyncio.to_thread(call_in_thread, tool.handler, arguments, call)
+            if isawaitable(value):
+                call._work = work = asyncio.ensure_future(value)
+                value = await work
+        except (asyncio.CancelledError, CallCancelled):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # The process is closing while the function still runs: nothing true can be said.
+            return {"error": Failure(reason="handler_cancelled")}
+        except Exception as error:
+            return {"error": Failure(reason="handler_error", message=_describe(error))}
+        try:
+            return dict(orjson.loads(b"{%b}" % encode_result(value, self._limits)))
+        except Exception as error:
+            reason = error.reason if isinstance(error, Unsendable) else "result_not_encodable"
+            return {"error": Failure(reason=reason, message=f"The result cannot be sent. {_describe(error)}")}
+
+
+def _describe(error: Exception) -> str:
+    text = str(error) if isinstance(error, Unsendable) else "".join(format_exception_only(error))
+    return short_text(text.strip())

@@ -1,0 +1,115 @@
+"""Every Redis key, spelt once, and the partitions that hold them. All of this is the stored format."""
+
+import re
+from itertools import count
+from secrets import token_hex
+from typing import NamedTuple
+from zlib import crc32
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from farcall._errors import InvalidRequest
+
+FORMAT = 1
+DEFAULT_PARTITIONS = 16
+
+HOSTS = "*"
+"""The pool of processes that run guarded functions. Every other pool is a session's clients."""
+
+
+class Key(NamedTuple):
+    template: str
+    type: str
+    holds: str
+    removed: str
+
+
+_ENDED = "`outcome_retention` after the call ends"
+_EMPTY = "when empty"
+_FORGOTTEN = "`tool_memory` after the client leaves"
+
+KEYS = {
+    "settings": Key("settings", "string", "the namespace-wide settings that were set", "kept; fixed size"),
+    "upkeep": Key("upkeep", "hash", "the last sweep, outage and trimmed event", "kept; fixed size"),
+    "call": Key("call:{call_id}", "string", "the call's record", _ENDED),
+    "payload": Key("payload:{call_id}", "hash", "arguments, output schema, progress", "when the call ends"),
+    "outcome": Key("outcome:{call_id}", "list", "one element: the outcome", _ENDED),
+    "late": Key("late:{call_id}", "string", "a result that came after the outcome", "after `key_retention`"),
+    "key": Key("key:{digest}", "string", "an idempotency key's call", "`key_retention` after the call ends"),
+    "due": Key("due", "zset", "open calls, by when a sweep must next look", _EMPTY),
+    "open": Key("open:{pool}", "zset", "a pool's open calls, oldest first", _EMPTY),
+    "open_bytes": Key("open_bytes:{session}", "string", "the size of large open arguments", "at zero"),
+    "clients": Key("clients:{pool}", "zset", "a pool's clients, by last focus", _EMPTY),
+    "client": Key("client:{pool}:{holder}", "hash", "a client's connection, context and tools", _FORGOTTEN),
+    "revision": Key("revision:{pool}", "string", "changes when the pool does", "with its last client"),
+    "labels": Key("labels:{session}", "string", "the session's labels", "when the session is erased"),
+    "leases": Key("leases", "zset", "departed clients, by when they are lost or forgotten", _EMPTY),
+    "host_tools": Key("host_tools", "set", "the names of guarded functions", "with the last host of each"),
+    "nodes": Key("nodes", "zset", "processes that hold clients, by last heartbeat", _EMPTY),
+    "node_clients": Key("node_clients:{node}", "set", "the clients that a process holds", _EMPTY),
+    "inbox": Key("inbox:{node}", "stream", "doorbells for one process", "a minute after it stops"),
+    "watchers": Key("watchers:{session}", "zset", "processes that follow a session", "after a minute"),
+    "approval": Key("approval:{approval_id}", "string", "an approval, and then its grant", _ENDED),
+    "approvals": Key("approvals:{session}", "zset", "a session's open approvals, oldest first", _EMPTY),
+    "all_approvals": Key("all_approvals", "zset", "the partition's open approvals, oldest first", _EMPTY),
+    "document": Key(
+        "document:{name}", "string", "a copy of the policy or a user's consents", "8 days after it is emptied"
+    ),
+    "stamp": Key("stamp:{name}", "string", "that copy's version", "with the document"),
+    "unspread": Key("unspread", "zset", "documents that some partition may lack", _EMPTY),
+    "once": Key("once:{operation}", "string", "an operation's answer, for its own retry", "after 10 minutes"),
+    "events": Key("events", "stream", "the audit trail", "trimmed to `event_retention`"),
+}
+
+_SESSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@=+|-]{0,127}")
+_ID = re.compile(r"[ca]_([0-9a-f]{2})[0-9a-f]{24}")
+
+
+def check_session(session: str) -> str:
+    if not isinstance(session, str) or not _SESSION.fullmatch(session):
+        raise InvalidRequest(
+            "A session id is 1 to 128 letters, digits and ._:@=+|- and starts with a letter or digit, "
+            f"but got {session!r:.140}."
+        )
+    return session
+
+
+def layout_key(namespace: str) -> str:
+    """String, kept: the stored format and the number of partitions."""
+    return f"{namespace}:{{layout}}"
+
+
+def _tag(partition: int, partitions: int) -> str:
+    """A tag whose slot is in the middle half of this partition's equal share, to fill a cluster evenly."""
+    share = REDIS_CLUSTER_HASH_SLOTS / partitions
+    tags = (f"{partition}.{n}" for n in count())
+    return next(tag for tag in tags if abs(key_slot(tag.encode()) - (partition + 0.5) * share) <= share / 4)
+
+
+class Layout:
+    """Where a namespace keeps things."""
+
+    def __init__(self, namespace: str, partitions: int) -> None:
+        self.partitions = range(partitions)
+        self.prefixes = [f"{namespace}:{{{_tag(each, partitions)}}}:" for each in self.partitions]
+
+    def key(self, name: str, partition: int, /, **parts: str) -> str:
+        return self.prefixes[partition] + KEYS[name].template.format(**parts)
+
+    def partition(self, name: str) -> int:
+        """The partition of a session, or the home of a document."""
+        return crc32(name.encode()) % len(self.partitions)
+
+    def partition_of_id(self, identifier: str) -> int | None:
+        """The partition that a call's or an approval's id names, or None if farcall cannot have made it."""
+        match = _ID.fullmatch(identifier) if isinstance(identifier, str) else None
+        partition = int(match[1], 16) if match else None
+        return partition if partition in self.partitions else None
+
+
+def new_call_id(partition: int) -> str:
+    return f"c_{partition:02x}{token_hex(12)}"
+
+
+def new_approval_id(partition: int) -> str:
+    return f"a_{partition:02x}{token_hex(12)}"

@@ -1,0 +1,286 @@
+"""One connected client, as the call rules see it. A transport only translates to and from this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from secrets import token_hex
+from typing import TYPE_CHECKING, Any, Protocol
+
+import orjson
+
+from farcall._documents import Consents
+from farcall._errors import InvalidRequest, InvalidTool, Overloaded
+from farcall._judge import Case, judge
+from farcall._keys import HOSTS
+from farcall._outcome import Progress
+from farcall._results import Ending
+from farcall._schemas import cached_schema, check_declaration, compile_schema
+from farcall._values import too_deep
+from farcall._views import Member, read_declaration
+from farcall._wire import Failure, RefusedTool, WireAttachment
+
+if TYPE_CHECKING:
+    from farcall._hub import Hub
+
+_REVIEWS_PER_CLAIM = 3
+_REFUSALS = {
+    "reserved_name": "This name belongs to a function on the server.",
+    "too_many_tools": "The session has as many tools, or as many bytes of them, as it may.",
+}
+
+
+class Device(Protocol):
+    """The far end of a presence. None of these may block."""
+
+    def offer(self, call_id: str, tool: str) -> None: ...
+
+    def start(self, frame: bytes) -> None:
+        """Takes the JSON of a `start` frame."""
+
+    def cancel(self, call_id: str) -> None: ...
+
+    def notice(self, kind: str, about: str, body: str) -> None:
+        """Something happened in the session."""
+
+    def resync(self) -> None:
+        """Notices may have been missed."""
+
+    def replaced(self) -> None:
+        """Redis no longer counts this connection as the client's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Who:
+    pool: str
+    user: str
+    instance: str
+    roles: tuple[str, ...] = ()
+    runs_tools: bool = True
+
+
+@lru_cache(maxsize=4096)
+def _checked(declared: bytes) -> tuple[str, bytes]:
+    """A declaration's fingerprint and stored form. Many clients declare the same tools, and share these."""
+    declaration = check_declaration(orjson.loads(declared))
+    # A new description changes nothing about a call that was made under the old one.
+    defining = orjson.dumps(declaration.model_dump(exclude={"description"}), option=orjson.OPT_SORT_KEYS)
+    return sha256(defining).hexdigest()[:24], declaration.model_dump_json(exclude_defaults=True).encode()
+
+
+class Presence:
+    """It holds all that Redis knows of the client, so that it can write it again."""
+
+    def __init__(self, hub: "Hub", partition: int, who: Who, client_id: str | None, device: Device) -> None:
+        self.device = device
+        self.partition = partition
+        self.connection = token_hex(8)
+        # The instance is a secret of the client's; the holder may be seen.
+        self.holder = sha256(orjson.dumps([who.user, who.instance])).hexdigest()[:20]
+        self.client_id = client_id or self.holder
+        self._hub = hub
+        self._node = hub.node
+        self._who = who
+        self._since = ""
+        self._closed = False
+        self._tools: dict[str, tuple[str, bytes]] = {}
+        self._facts = b""
+        self._started: dict[str, str] = {}
+        """The calls that were sent here and have not ended, with the digest of each one's output schema."""
+
+    @property
+    def arrived(self) -> bool:
+        return bool(self._since)
+
+    async def arrive(
+        self, tools: Sequence[dict[str, Any]], context: dict[str, Any], focused: bool
+    ) -> list[RefusedTool]:
+        self._set_facts(context)
+        return await self.declare(tools, (), focused=focused)
+
+    async def declare(
+        self, add: Sequence[dict[str, Any]], remove: Sequence[str], *, focused: bool = False
+    ) -> list[RefusedTool]:
+        settings, refused = self._node.settings, []
+        catalogue = (await self._hub.documents.policy(self.partition)).policy.catalogue if add else {}
+        for name in remove:
+            self._tools.pop(name, None)
+        size = sum(len(stored) for _, stored in self._tools.values())
+        for raw in add:
+            name = str(raw.get("name", ""))[:200]
+            size -= len(self._tools.pop(name, ("", b""))[1])
+            try:
+                if not self._who.runs_tools:
+                    refused.append(
+                        RefusedTool(name=name, code="forbidden", message="The token lacks the scope `tools`.")
+                    )
+                elif name in catalogue and catalogue[name].host and self._who.pool != HOSTS:
+                    refused.append(_refusal(name, "reserved_name"))
+                elif size + len((tool := _checked(orjson.dumps(raw)))[1]) > settings.declaration_bytes:
+                    refused.append(_refusal(name, "too_many_tools"))
+                else:
+                    self._tools[name], size = tool, size + len(tool[1])
+            except (InvalidTool, orjson.JSONEncodeError) as error:
+                refused.append(RefusedTool(name=name, code="invalid_tool", message=str(error)))
+        return refused + await self.attach(focused=focused)
+
+    async def attach(self, *, focused: bool = False) -> list[RefusedTool]:
+        """Write the client to Redis as it now is."""
+        if self._closed:
+            return []
+        me = {
+            "pool": self._who.pool,
+            "holder": self.holder,
+            "id": self.client_id,
+            "user": self._who.user,
+            "node": self._node.id,
+            "connection": self.connection,
+            "facts_digest": self._facts_digest(),
+            "runs": self._who.runs_tools,
+            "focused": focused,
+        }
+        tools = [part for name, tool in self._tools.items() for part in (name, *tool)]
+        reply = await self._node.run(
+            "attach", self.partition, orjson.dumps(me), self._facts, self._since, *tools
+        )
+        match [each.decode() for each in reply]:
+            case ["attached", client_id, since, *refusals]:
+                self.client_id, self._since = client_id, since
+            case ["too_many_clients"] if not self._since:
+                raise Overloaded("This session has as many connected clients as it may.", retry_after=5)
+            case _:
+                self.device.replaced()
+                return []
+        for name in refusals[::2]:
+            self._tools.pop(name, None)
+        return [_refusal(name, code) for name, code in zip(refusals[::2], refusals[1::2], strict=True)]
+
+    async def describe(self, *, context: dict[str, Any] | None = None, focused: bool = False) -> None:
+        if context is not None:
+            self._set_facts(context)
+        inputs = (self.connection, self._facts, self._facts_digest(), "1" if focused else "")
+        if (
+            await self._node.run("describe", self.partition, self._who.pool, self.holder, *inputs)
+            == b"detached"
+        ):
+            await self.attach(focused=focused)
+
+    async def leave(self) -> None:
+        self._closed = True
+        self._hub.forget(self)
+        await self._node.run("detach", self.partition, self._who.pool, self.holder, self.connection)
+
+    async def claim(self, call_id: str, claim: str) -> str | None:
+        """Start the call on the device, or say why not."""
+        for _ in range(_REVIEWS_PER_CLAIM):
+            reply = await self._node.run("claim", self.partition, call_id, self._who.pool, self.holder, claim)
+            if reply[0] == b"start":
+                self.start(call_id, reply[1])
+                return None
+            if reply[0] == b"refused":
+                return str(reply[1].decode())
+            await self.check(call_id, claiming=True)
+        return "moved"
+
+    async def check(self, call_id: str, *, claiming: bool = False) -> None:
+        """Judge a waiting call for this client as things now are, or deliver a start that it has missed."""
+        if call_id in self._started:
+            return
+        kind, *facts = await self._node.run("inspect", self.partition, call_id, self._who.pool, self.holder)
+        if kind == b"start" and call_id not in self._started:
+            self.start(call_id, facts[0])
+        elif kind == b"review":
+            case = await self._case(*facts)
+            judgement, seen = orjson.dumps(judge(case)), case.call.get("approvals", "")
+            await self._node.run(
+                "review", self.partition, call_id, seen, judgement, "" if claiming else self.holder
+            )
+
+    def start(self, call_id: str, order: bytes) -> None:
+        schema, _, frame = order.partition(b" ")
+        self._started[call_id] = schema.decode()
+        self.device.start(frame)
+
+    def ended(self, call_id: str) -> None:
+        self._started.pop(call_id, None)
+        self.device.cancel(call_id)
+
+    async def report(self, call_id: str, claim: str, progress: Progress) -> None:
+        await self._node.run(
+            "progress", self.partition, call_id, self._who.pool, claim, orjson.dumps(progress)
+        )
+
+    async def finish(
+        self,
+        call_id: str,
+        claim: str,
+        result: Any,
+        attachments: Sequence[WireAttachment],
+        error: Failure | None,
+    ) -> str:
+        """Record a result, and give the verdict for its acknowledgement."""
+        digest = self._started.get(call_id, "")
+        schema = cached_schema(digest) if digest else None
+        checked = digest if schema else ""
+        while True:
+            if error:
+                ending = Ending.failure(error.reason, error.message)
+            else:
+                ending = Ending.of(result, attachments, schema, self._node.settings)
+            verdict, *wanted = await self._node.run(
+                "finish", self.partition, call_id, self._who.pool, self.holder, claim, checked, *ending
+            )
+            if verdict != b"check_schema":
+                self._started.pop(call_id, None)
+                return str(verdict.decode())
+            checked, schema = wanted[0].decode(), compile_schema(orjson.loads(wanted[1]))
+
+    async def interrupt(self, call_id: str, claim: str) -> str:
+        verdict = await self._node.run(
+            "interrupt", self.partition, call_id, self._who.pool, self.holder, claim
+        )
+        if verdict != b"held":
+            # A retry-safe call may have been sent here again, and ignored as a repeat of the interrupted one.
+            self._started.pop(call_id, None)
+            self._node.tasks.spawn(self.check(call_id))
+        return str(verdict.decode())
+
+    def _set_facts(self, context: dict[str, Any]) -> None:
+        settings = self._node.settings
+        if too_deep(context, settings.depth) or len(orjson.dumps(context)) > settings.context_bytes:
+            raise InvalidRequest(
+                f"A context may have {settings.context_bytes} bytes, and nest {settings.depth} deep."
+            )
+        self._facts = orjson.dumps({"user": self._who.user, "roles": self._who.roles, "context": context})
+
+    def _facts_digest(self) -> str:
+        return sha256(self._facts + self.holder.encode()).hexdigest()[:24]
+
+    async def _case(
+        self, record: bytes, arguments: bytes, policy_stamp: bytes, labels: bytes, *rest: bytes
+    ) -> Case:
+        client_id, facts, facts_digest, fingerprint, declaration, consents_stamp, consents, *approvals = rest
+        call = orjson.loads(record)
+        name = call["tool"].encode()
+        fields = (b"id", client_id, b"facts", facts, b"facts_digest", facts_digest)
+        member = Member.read(
+            self.holder.encode(), [*fields, b"t:" + name, fingerprint, b"d:" + name, declaration]
+        )
+        in_force = await self._hub.documents.policy(self.partition, policy_stamp.decode())
+        tool = in_force.policy.tool(call["tool"], read_declaration(declaration))
+        assert tool is not None  # a declared tool is always a tool
+        return Case(
+            call=call,
+            partition=self.partition,
+            arguments=orjson.loads(arguments),
+            tool=tool,
+            member=member,
+            in_force=in_force,
+            labels=labels.decode(),
+            consents=Consents.read(consents_stamp, consents),
+            grants=[each for each in map(orjson.loads, approvals) if each["state"] == "granted"],
+        )
+
+
+def _refusal(name: str, code: Any) -> RefusedTool:
+    return RefusedTool(name=name, code=code, message=_REFUSALS[code])

@@ -1,0 +1,1 @@
+"""Talking to Redis: connections, batching and recovery. Nothing here knows about calls."""

@@ -1,0 +1,151 @@
+"""One full-duplex connection that carries all of a process's commands."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple, NoReturn
+
+from hiredis import pack_command
+from redis import exceptions
+from redis.asyncio.connection import AbstractConnection
+
+from farcall._errors import FarcallError, Overloaded, Unavailable
+from farcall._log import get_logger
+from farcall._redis.endpoint import SILENCE, Endpoint, back_off
+
+log = get_logger("farcall.redis")
+
+Argument = str | bytes | int | float
+
+_MAX_WAITING = 100_000
+# Refusals that a new connection, or a moment's wait, can cure. redis-py strips some of their prefixes.
+_PASSING = (exceptions.NoScriptError, exceptions.ReadOnlyError)
+_PASSING_PREFIXES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF")
+
+
+class _Command(NamedTuple):
+    packed: bytes
+    reply: asyncio.Future[Any]
+    issued: float
+
+
+class Pipe:
+    """Sends the commands of one loop tick in one write, and never waits for a reply before sending more.
+
+    When the connection breaks, whatever has no reply is sent again, in order, so every command must be safe
+    to repeat. One that has had no reply for `patience` seconds fails with `Unavailable`.
+    """
+
+    def __init__(self, endpoint: Endpoint, scripts: Sequence[str], patience: float) -> None:
+        self.patience = patience
+        self.connected = False
+        self._endpoint = endpoint
+        self._scripts = scripts
+        self._loop = asyncio.get_running_loop()
+        self._unsent: deque[_Command] = deque()
+        self._sent: deque[_Command] = deque()
+        self._work = asyncio.Event()
+        self._replies = 0
+        self._closed = False
+
+    def execute(self, *command: Argument) -> asyncio.Future[Any]:
+        if self._closed:
+            raise Unavailable("The connection to Redis has been closed.")
+        if len(self._unsent) + len(self._sent) >= _MAX_WAITING:
+            raise Overloaded("Too many commands are waiting for Redis.", retry_after=1)
+        reply = self._loop.create_future()
+        self._unsent.append(_Command(pack_command(command), reply, self._loop.time()))
+        self._work.set()
+        return reply
+
+    async def run(self) -> NoReturn:
+        """Carry commands until cancelled."""
+        failures = 0
+        try:
+            while True:
+                replies = self._replies
+                try:
+                    await self._serve()
+                except* (exceptions.RedisError, OSError) as errors:
+                    cause = str(errors.exceptions[0]) or "no reply in time"
+                failures = 0 if self._replies > replies else failures + 1
+                if failures <= 1:
+                    log.warning("redis_unreachable", cause=cause)
+                self._give_up(self._loop.time() - self.patience, f"Redis is out of reach: {cause}")
+                await back_off(failures)
+        finally:
+            self._closed = True
+            self._give_up(self._loop.time(), "The connection to Redis has been closed.")
+
+    async def _serve(self) -> None:
+        async with self._endpoint.connect() as connection:
+            async with asyncio.timeout(SILENCE):
+                loads = [pack_command(("SCRIPT", "LOAD", script)) for script in self._scripts]
+                await connection.send_packed_command(b"".join(loads))
+                for _ in loads:
+                    await connection.read_response()
+            self.connected = True
+            try:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self._write(connection))
+                    group.create_task(self._read(connection))
+                    group.create_task(self._watch())
+            finally:
+                self.connected = False
+
+    async def _write(self, connection: AbstractConnection) -> None:
+        # Sending on a closed connection would silently open another, whose replies nobody has counted.
+        while connection.is_connected:
+            if self._unsent:
+                batch, self._unsent = self._unsent, deque()
+                self._sent += batch
+                await connection.send_packed_command(b"".join([each.packed for each in batch]), False)
+            else:
+                self._work.clear()
+                await self._work.wait()
+
+    async def _read(self, connection: AbstractConnection) -> NoReturn:
+        while True:
+            try:
+                value, error = await connection.read_response(), None
+            except exceptions.ResponseError as refusal:
+                if (
+                    not self._sent
+                    or isinstance(refusal, _PASSING)
+                    or str(refusal).startswith(_PASSING_PREFIXES)
+                ):
+                    raise
+                value, error = None, _fault(refusal)
+            self._replies += 1
+            reply = self._sent.popleft().reply
+            if reply.done():
+                continue
+            if error is None:
+                reply.set_result(value)
+            else:
+                reply.set_exception(error)
+
+    async def _watch(self) -> NoReturn:
+        """Raise once a reply is overdue. It counts rounds, so that a pause of this process is not blamed."""
+        silent = 0
+        while silent < 10:
+            replies, waiting = self._replies, bool(self._sent)
+            await asyncio.sleep(min(SILENCE, self.patience) / 10)
+            silent = silent + 1 if waiting and replies == self._replies else 0
+        raise TimeoutError
+
+    def _give_up(self, issued_by: float, message: str) -> None:
+        """Put unanswered commands back in line, and fail those that have waited too long."""
+        waiting = [each for each in chain(self._sent, self._unsent) if not each.reply.done()]
+        self._sent.clear()
+        self._unsent = deque(each for each in waiting if each.issued > issued_by)
+        for each in waiting:
+            if each.issued <= issued_by:
+                each.reply.set_exception(Unavailable(message, retry_after=1))
+
+
+def _fault(refusal: exceptions.ResponseError) -> FarcallError:
+    if isinstance(refusal, exceptions.OutOfMemoryError):
+        return Overloaded("Redis is out of memory.", retry_after=5)
+    return FarcallError(f"Redis refused a command: {refusal}")

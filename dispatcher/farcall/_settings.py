@@ -1,0 +1,71 @@
+"""Settings, from arguments or `FARCALL_*` variables. Durations are in seconds."""
+
+from typing import Annotated
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+_MIB = 1024 * 1024
+_DAY = 24 * 3600
+Seconds = Annotated[float, Field(ge=0.001, le=3650 * _DAY)]
+
+_SHARED_DURATIONS = (
+    "lease",
+    "gateway_timeout",
+    "offer_timeout",
+    "cancel_grace",
+    "tool_memory",
+    "recheck_interval",
+    "outcome_retention",
+    "key_retention",
+    "event_retention",
+)
+_SHARED_VALUES = ("open_calls", "open_bytes", "session_clients", "session_tools", "audit_payloads")
+
+
+class Settings(BaseSettings):
+    """How a process uses Redis, and the limits that it keeps."""
+
+    model_config = SettingsConfigDict(env_prefix="FARCALL_", frozen=True, hide_input_in_errors=True)
+
+    redis_url: str = Field(default="redis://127.0.0.1:6379", repr=False)
+    namespace: str = Field(default="farcall", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}$")
+    partitions: int | None = Field(default=None, ge=1, le=256)
+    """Unset, it adopts the stored count, or stores 16."""
+    redis_timeout: Seconds = 30
+    """How long a command is retried while Redis is out of reach."""
+
+    argument_bytes: int = Field(default=_MIB, gt=0)
+    result_bytes: int = Field(default=8 * _MIB, gt=0)
+    depth: int = Field(default=64, gt=0, le=200)
+    context_bytes: int = Field(default=16 * 1024, gt=0)
+    declaration_bytes: int = Field(default=2 * _MIB, gt=0)
+    """All the tool definitions of one client."""
+
+    # Any process may end any call or trim any stream, so the settings below must not differ between
+    # processes. One that is set is stored in Redis, and holds for the whole namespace until it is set again.
+    lease: Seconds = 20
+    gateway_timeout: Seconds = 5
+    offer_timeout: Seconds = 2
+    cancel_grace: Seconds = 5
+    tool_memory: Seconds = 300
+    recheck_interval: Seconds = 10
+    outcome_retention: Seconds = 3600
+    key_retention: Seconds = 8 * _DAY
+    event_retention: Seconds = _DAY
+    open_calls: int = Field(default=1000, gt=0)
+    open_bytes: int = Field(default=32 * _MIB, gt=0)
+    session_clients: int = Field(default=64, gt=0)
+    session_tools: int = Field(default=512, gt=0)
+    audit_payloads: bool = False
+
+
+def shared_settings(settings: Settings, *, only_set: bool) -> dict[str, int]:
+    """The namespace-wide settings as the scripts read them: integers, with durations in milliseconds."""
+    names = settings.model_fields_set if only_set else Settings.model_fields.keys()
+    return {
+        **{
+            f"{name}_ms": round(getattr(settings, name) * 1000) for name in _SHARED_DURATIONS if name in names
+        },
+        **{name: int(getattr(settings, name)) for name in _SHARED_VALUES if name in names},
+    }

@@ -1,0 +1,48 @@
+"""An owner for background tasks."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from farcall._errors import FarcallError
+from farcall._log import get_logger
+
+log = get_logger("farcall")
+
+
+class Tasks:
+    """Unlike a task group, one task's failure is logged and spares the others."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, FarcallError):
+            log.warning("background_work_failed", code=error.code, call_id=error.call_id)
+        elif error is not None:
+            log.error("background_work_failed", exc_info=error)
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Wait for the tasks that are running now."""
+        if self._running:
+            await asyncio.wait(self._running, timeout=timeout)
+
+    async def close(self, *, grace: float = 0) -> None:
+        """Give the tasks `grace` seconds to finish, then cancel and await the rest."""
+        if grace:
+            await self.wait(grace)
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)

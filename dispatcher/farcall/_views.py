@@ -1,0 +1,170 @@
+"""What a session offers, read from Redis and cached. `submit.lua` refuses a call judged on an outdated view."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from farcall._documents import Documents, PolicyInForce
+from farcall._node import Node
+from farcall._schemas import Schema, compile_schema
+from farcall._tools import Tool, ToolDeclaration
+
+_CACHED_SESSIONS = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class ClientInfo:
+    """A connected client."""
+
+    id: str
+    user: str
+    context: dict[str, Any]
+    tools: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)
+def read_declaration(stored: bytes) -> ToolDeclaration:
+    return ToolDeclaration.model_validate_json(stored)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A client or a host, connected or remembered."""
+
+    holder: str
+    id: str
+    user: str
+    roles: tuple[str, ...]
+    context: dict[str, Any]
+    facts_digest: str
+    tools: dict[str, tuple[str, bytes]]
+    """Each tool's fingerprint and stored declaration, by name."""
+    connected: bool = True
+    lost: bool = False
+    runs_tools: bool = True
+
+    @classmethod
+    def read(cls, holder: bytes, pairs: list[bytes]) -> Self:
+        """From the fields and values of a `client` key."""
+        fields = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        facts = orjson.loads(fields[b"facts"])
+        tools = {
+            name[2:].decode(): (fingerprint.decode(), fields[b"d:" + name[2:]])
+            for name, fingerprint in fields.items()
+            if name.startswith(b"t:")
+        }
+        return cls(
+            holder=holder.decode(),
+            id=fields[b"id"].decode(),
+            user=facts["user"],
+            roles=tuple(facts["roles"]),
+            context=facts["context"],
+            facts_digest=fields[b"facts_digest"].decode(),
+            tools=tools,
+            connected=b"node" in fields,
+            lost=b"lost" in fields,
+            runs_tools=bool(fields.get(b"runs")),
+        )
+
+
+class Target(NamedTuple):
+    """A tool, with the member that would run it now. There is none if only the catalogue knows the tool."""
+
+    tool: Tool
+    member: Member | None
+    input: Schema
+    output: Schema | None
+
+
+@dataclass(slots=True)
+class View:
+    stamp: str
+    in_force: PolicyInForce
+    labels: str
+    clients: list[Member]
+    hosts: list[Member]
+    _targets: dict[tuple[str, str | None], Target] = field(default_factory=dict)
+
+    def target(self, name: str, client: str | None = None) -> Target | None:
+        """Where a call to this tool would go, if aimed at `client`."""
+        target = self._targets.get((name, client))
+        if target is None and (found := self._find(name, client)):
+            tool, member = found
+            output = None if tool.output_schema is None else compile_schema(tool.output_schema)
+            target = Target(tool, member, compile_schema(tool.input_schema), output)
+            if member or client is None:  # any text can be given as a client, and must not grow the cache
+                self._targets[name, client] = target
+        return target
+
+    def tools(self) -> list[Tool]:
+        live_hosts = [host for host in self.hosts if not host.lost]
+        names = {name for member in (*self.clients, *live_hosts) for name in member.tools}
+        found = (self._find(name, None) for name in sorted(names.union(self.in_force.policy.catalogue)))
+        return [each[0] for each in found if each]
+
+    def connected(self) -> list[ClientInfo]:
+        return [
+            ClientInfo(
+                each.id, each.user, orjson.loads(orjson.dumps(each.context)), tuple(sorted(each.tools))
+            )
+            for each in self.clients
+            if each.connected and each.runs_tools
+        ]
+
+    def _find(self, name: str, client: str | None) -> tuple[Tool, Member | None] | None:
+        policy = self.in_force.policy
+        entry = policy.catalogue.get(name)
+        hosts = [host for host in self.hosts if name in host.tools]
+        on_host = bool(hosts or (entry and entry.host))
+        if on_host and client is not None:
+            return None
+        able = hosts if on_host else [c for c in self.clients if name in c.tools and client in (None, c.id)]
+        member = next((each for each in able if each.connected), able[0] if able else None)
+        tool = policy.tool(name, read_declaration(member.tools[name][1]) if member else None)
+        if tool is None:
+            return None
+        connected = member is not None and member.connected
+        return replace(tool, runs_on="host" if on_host else "client", connected=connected), member
+
+
+class Views:
+    def __init__(self, node: Node, documents: Documents) -> None:
+        self._node = node
+        self._documents = documents
+        self._cached: OrderedDict[str, View] = OrderedDict()
+        self._hosts: dict[int, tuple[bytes, list[Member]]] = {}
+        self._unsent: dict[str, asyncio.Task[View]] = {}
+
+    def cached(self, session: str) -> View | None:
+        return self._cached.get(session)
+
+    async def fresh(self, session: str) -> View:
+        """A view that was read after this was called."""
+        read = self._unsent.get(session)
+        if read is None:
+            read = self._unsent[session] = self._node.tasks.spawn(self._read(session))
+        return await asyncio.shield(read)
+
+    async def _read(self, session: str) -> View:
+        del self._unsent[session]  # whoever asks from now on may know of a change that this read misses
+        partition = self._node.layout.partition(session)
+        known, hosts = self._hosts.get(partition, (b"", []))
+        *stamps, clients, new_hosts = await self._node.run("view", partition, session, known)
+        policy_stamp, revision, host_revision, labels = (each.decode() for each in stamps)
+        if stamps[2] != known:
+            # This process's own functions come first, so that they run where they were called.
+            hosts = sorted((Member.read(*each) for each in new_hosts), key=lambda h: h.id != self._node.id)
+            self._hosts[partition] = stamps[2], hosts
+        in_force = await self._documents.policy(partition, policy_stamp)
+        stamp = "|".join((in_force.stamp, revision, host_revision, labels))
+        view = self._cached.pop(session, None)
+        if view is None or view.stamp != stamp:
+            view = View(stamp, in_force, labels, [Member.read(*each) for each in clients], hosts)
+        self._cached[session] = view
+        if len(self._cached) > _CACHED_SESSIONS:
+            self._cached.popitem(last=False)
+        return view

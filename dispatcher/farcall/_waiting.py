@@ -1,0 +1,157 @@
+"""Waiting for outcomes. All of a process's waits share its inbox."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+import orjson
+
+from farcall._errors import FarcallError, StateLost, UnknownCall
+from farcall._log import get_logger
+from farcall._node import Node
+from farcall._outcome import Progress
+
+log = get_logger("farcall")
+
+OnProgress = Callable[[Progress], object]
+
+_RECHECK_BATCH = 256
+
+
+class Waiter:
+    """One wait. It hears doorbells from the moment that it is made, since one can overtake a script's reply."""
+
+    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progressed")
+
+    def __init__(self, call_id: str, partition: int, on_progress: OnProgress | None) -> None:
+        self.call_id = call_id
+        self.partition = partition
+        self.on_progress = on_progress
+        self.ended: asyncio.Future[bytes | FarcallError] = asyncio.get_running_loop().create_future()
+        self.accepted = False
+        """Whether Redis has confirmed the call, so that not finding it means that it was lost."""
+        self.progressed = False
+
+    def end(self, outcome: bytes | FarcallError) -> None:
+        if not self.ended.done():
+            self.ended.set_result(outcome)
+
+    def report(self, progress: bytes) -> None:
+        self.progressed = True
+        if self.on_progress:
+            try:
+                self.on_progress(Progress(**orjson.loads(progress)))
+            except Exception as error:
+                log.error("on_progress_failed", call_id=self.call_id, error=type(error).__name__)
+
+    async def outcome(self) -> bytes:
+        self.accepted = True
+        ended = await self.ended
+        if isinstance(ended, FarcallError):
+            raise ended
+        return ended
+
+
+class Waiters:
+    def __init__(self, node: Node, on_approval: Callable[[str], None]) -> None:
+        self._node = node
+        self._on_approval = on_approval
+        self._waiting: dict[str, list[Waiter]] = {}
+        node.doorbells[b"outcome"] = self._on_outcome
+        node.doorbells[b"progress"] = self._on_progress
+        node.on_resync.append(self._recheck_soon)
+        # These checks wait in the pipe. They fail their waits only if Redis stays away.
+        node.on_lost.append(lambda: self._recheck_soon(node.layout.partitions))
+
+    def add(self, call_id: str, partition: int, on_progress: OnProgress | None) -> Waiter:
+        waiter = Waiter(call_id, partition, on_progress)
+        self._waiting.setdefault(call_id, []).append(waiter)
+        self._node.awaited[partition] += 1
+        return waiter
+
+    def remove(self, waiter: Waiter) -> None:
+        self._node.awaited[waiter.partition] -= 1
+        others = self._waiting[waiter.call_id]
+        others.remove(waiter)
+        if not others:
+            del self._waiting[waiter.call_id]
+
+    async def wait(self, call_id: str, session: str, on_progress: OnProgress | None) -> bytes:
+        partition = self._node.layout.partition_of_id(call_id)
+        if partition is None:
+            raise unknown_call(call_id)
+        waiter = self.add(call_id, partition, None)  # it hears no progress until its session is checked
+        try:
+            reply = await self._node.run("wait", partition, call_id, session, self._node.id)
+            if reply[0] == b"unknown_call":
+                raise unknown_call(call_id)
+            waiter.on_progress, waiter.progressed = on_progress, False
+            self._settle(waiter, reply)
+            return await waiter.outcome()
+        except FarcallError as error:
+            error.call_id = call_id
+            raise
+        finally:
+            self.remove(waiter)
+
+    async def recheck_regularly(self) -> NoReturn:
+        """Stored state is the truth: reread each call that has been awaited for a whole interval."""
+        while True:
+            earlier = list(self._waiting)
+            await asyncio.sleep(self._node.settings.recheck_interval)
+            await self._recheck(earlier)
+
+    def fail_all(self, error: Callable[[str], FarcallError]) -> None:
+        for call_id, waiters in self._waiting.items():
+            for waiter in waiters:
+                waiter.end(error(call_id))
+
+    def _settle(self, waiter: Waiter, reply: list[bytes]) -> None:
+        match reply:
+            case [b"ended", outcome]:
+                waiter.end(outcome)
+            case [b"open", _, progress, approval_id]:
+                if progress and not waiter.progressed:
+                    waiter.report(progress)
+                if approval_id:
+                    self._on_approval(approval_id.decode())
+            case _:
+                message = "Redis has lost a call that it accepted. The tool may have run."
+                waiter.end(StateLost(message, call_id=waiter.call_id))
+
+    def _recheck_soon(self, partitions: Iterable[int]) -> None:
+        affected = [call_id for call_id, each in self._waiting.items() if each[0].partition in partitions]
+        self._node.tasks.spawn(self._recheck(affected))
+
+    async def _recheck(self, call_ids: list[str]) -> None:
+        for start in range(0, len(call_ids), _RECHECK_BATCH):
+            batch = call_ids[start : start + _RECHECK_BATCH]
+            await asyncio.gather(*(self._recheck_one(each) for each in batch if each in self._waiting))
+
+    async def _recheck_one(self, call_id: str) -> None:
+        waiters = [each for each in self._waiting.get(call_id, ()) if each.accepted]
+        if not waiters:
+            return
+        try:
+            reply = await self._node.run("wait", waiters[0].partition, call_id, "", self._node.id)
+        except FarcallError as error:
+            error.call_id = call_id
+            for waiter in waiters:
+                waiter.end(error)
+        else:
+            for waiter in waiters:
+                self._settle(waiter, reply)
+
+    def _on_outcome(self, _: str, call_id: str, outcome: bytes) -> None:
+        for waiter in self._waiting.get(call_id, ()):
+            waiter.end(outcome)
+
+    def _on_progress(self, _: str, call_id: str, progress: bytes) -> None:
+        for waiter in self._waiting.get(call_id, ()):
+            waiter.report(progress)
+
+
+def unknown_call(call_id: object) -> UnknownCall:
+    return UnknownCall(
+        f"There is no call {call_id!r:.60}, or its outcome is past retention.", call_id=str(call_id)[:64]
+    )

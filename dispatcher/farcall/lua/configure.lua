@@ -1,0 +1,6 @@
+-- Lay the settings that a process was given over those that are stored. Safe to resend.
+-- Returns: configured
+-- Uses: base
+for name, value in pairs(cjson.decode(ARGV[1])) do settings[name] = value end
+redis.call('SET', settings_key(), cjson.encode(settings))
+return 'configured'

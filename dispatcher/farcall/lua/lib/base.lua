@@ -1,0 +1,44 @@
+-- The clock, the namespace's settings, and doorbells.
+--
+-- Records are JSON of our own strings and of integers under 14 digits, which cjson keeps exactly.
+-- Arguments, results and schemas are never decoded here: cjson would change them.
+-- Redis keeps the writes of a script that fails midway, so every script makes its refusals first.
+
+local clock = redis.call('TIME')
+local now_us = clock[1] .. string.rep('0', 6 - #clock[2]) .. clock[2]
+local now_text = string.sub(now_us, 1, -4)
+local now = tonumber(now_text)
+
+local settings, policy_stamp = unpack(redis.call('MGET', settings_key(), stamp_key('policy')))
+settings, policy_stamp = settings and cjson.decode(settings) or {}, policy_stamp or ''
+
+local function setting(name)
+  return settings[name] or default_setting(name)
+end
+
+local function words(text)
+  return string.gmatch(text or '', '%S+')
+end
+
+local function has_word(text, word)
+  return string.find(' ' .. (text or '') .. ' ', ' ' .. word .. ' ', 1, true) ~= nil
+end
+
+local function add_word(text, word)
+  return (text and text ~= '') and (text .. ' ' .. word) or word
+end
+
+local function version_of(stamp)
+  return tonumber(string.match(stamp or '', '^%d+')) or 0
+end
+
+-- Tell a process to look at something. A process that has gone has no inbox, and gets none.
+local function ring(node, kind, to, id, body)
+  local doorbell = kind .. ' ' .. to .. ' ' .. id .. ' ' .. (body or '')
+  redis.call('XADD', inbox_key(node), 'NOMKSTREAM', '*', 'm', doorbell)
+end
+
+-- True only the first time that it is asked about an operation.
+local function first_time(operation)
+  return redis.call('SET', once_key(operation), '', 'NX', 'PX', 600000) and true or false
+end

@@ -1,0 +1,23 @@
+-- Applying what Python decided about a call. `_judge.py` describes a judgement's fields.
+-- Uses: starting
+
+local function adopt(call, judgement)
+  call.basis, call.rule, call.policy = judgement.basis, judgement.rule, judgement.policy
+  call.labels, call.consent_user = judgement.labels, judgement.consent_user
+  if call.state ~= 'running' then call.direct = judgement.direct end
+end
+
+-- Park the call until a person answers.
+local function ask(call, approval)
+  call.deadline_ms, call.offered, call.basis = now + call.approval_ms, nil, nil
+  call.approval, call.approvals = approval.id, add_word(call.approvals, approval.id)
+  approval.state, approval.call_id, approval.session = 'open', call.id, call.session
+  approval.digest, approval.expires_ms = call.digest, call.deadline_ms
+  save_approval(approval)
+  redis.call('ZADD', approvals_key(call.session), now_us, approval.id)
+  redis.call('ZADD', all_approvals_key(), now_us, approval.id)
+  move(call, 'awaiting_approval', 'approval_requested', { approval = approval.id, detail = approval.kind })
+  schedule(call, call.approval_ms)
+  ring_session(call.session, 'approval', approval.id)
+  ring_waiters(call, 'approval', approval.id)
+end

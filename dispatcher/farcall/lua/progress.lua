@@ -1,0 +1,12 @@
+-- Pass a running call's progress to those who wait for it, and keep the latest for those who come later.
+-- Returns: accepted | stale_claim
+-- Uses: records
+local id, pool, claim, progress = unpack(ARGV)
+
+local call = load_call(id)
+if not call or call.pool ~= pool or call.state ~= 'running' or not is_claimed_by(call, claim) then
+  return 'stale_claim'
+end
+redis.call('HSET', payload_key(id), 'progress', progress)
+ring_waiters(call, 'progress', progress)
+return 'accepted'

@@ -1,0 +1,51 @@
+-- Accept a call that Python has judged: end it, park it for approval, queue it or start it. Safe to resend.
+-- `view` is the stamp of the cached view that it was judged on, or empty if the view was just read.
+-- Returns: {accepted, outcome?} | {existing, call id, status?} | {key_conflict, call id} | {moved}
+--          | {too_many_calls} | {too_many_bytes}
+-- Events: call_ended | approval_requested | call_queued | call_started
+-- Uses: judgement
+local call, judgement = cjson.decode(ARGV[1]), cjson.decode(ARGV[2])
+local view, preferred, arguments, output_schema = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+
+local own, revision, host_revision, labels, keyed = unpack(redis.call('MGET',
+  call_key(call.id), revision_key(call.session), revision_key(HOSTS), labels_key(call.session),
+  key_key(call.key or '')))
+if own then return { 'accepted', redis.call('LINDEX', outcome_key(call.id), 0) } end
+if keyed then
+  local id, request, status = string.match(keyed, '^(%S+) (%S+) ?(%S*)$')
+  if request ~= call.request then return { 'key_conflict', id } end
+  local original = status == '' and load_call(id)
+  if original and call.waiters and add_waiter(original, call.waiters) then save_call(original) end
+  return { 'existing', id, status }
+end
+if view ~= '' and view ~= table.concat({ policy_stamp, revision or '', host_revision or '', labels or '' }, '|') then
+  return { 'moved' }
+end
+
+call.state, call.submitted_ms = 'new', now
+adopt(call, judgement)
+if judgement.reason then
+  call.waiters = nil -- the submitter gets the outcome in the reply
+  return { 'accepted', conclude(call, judgement.reason, { message = judgement.message, arguments = arguments }) }
+end
+
+if redis.call('ZCARD', open_key(call.session)) >= setting('open_calls') then return { 'too_many_calls' } end
+-- Small arguments are bounded by the number of calls, and are not counted.
+if #arguments > 16384 then
+  call.bytes = #arguments
+  local held = tonumber(redis.call('GET', open_bytes_key(call.session)) or 0)
+  if held > 0 and held + call.bytes > setting('open_bytes') then return { 'too_many_bytes' } end
+  redis.call('INCRBY', open_bytes_key(call.session), call.bytes)
+end
+
+redis.call('HSET', payload_key(call.id), 'arguments', arguments, 'output_schema', output_schema)
+redis.call('ZADD', open_key(call.session), now_us, call.id)
+if call.pool == HOSTS then redis.call('ZADD', open_key(HOSTS), now_us, call.id) end
+if call.key then redis.call('SET', key_key(call.key), call.id .. ' ' .. call.request) end
+if judgement.approval then
+  ask(call, judgement.approval)
+else
+  enqueue(call)
+  route(call, preferred ~= '' and preferred, arguments)
+end
+return { 'accepted' }

@@ -1,0 +1,84 @@
+-- One process's regular visit to a partition: keep its inbox and its clients alive, then sweep a bounded batch.
+-- `unread` is the first inbox id that it has not read. `holds` is non-empty if it holds clients.
+-- Returns: {1 if Redis had forgotten the process, 1 if more is due, documents to spread, gateway timeout}
+-- Events: those of the calls and clients whose time is up
+-- Uses: departure
+local node, unread, holds = unpack(ARGV)
+local BATCH, OUTAGE_MS = 100, 1500
+local forgotten, more = 0, 0
+
+-- Trimming first lets a full Redis go on with the script, so that deadlines still hold.
+redis.call('XTRIM', inbox_key(node), 'MINID', unread)
+if redis.call('PEXPIRE', inbox_key(node), 60000) == 0 then
+  forgotten = 1
+  redis.call('XADD', inbox_key(node), 'MAXLEN', 0, '*', 'm', 'created - - ')
+  redis.call('PEXPIRE', inbox_key(node), 60000)
+end
+if holds ~= '' then
+  if tonumber(redis.call('ZSCORE', nodes_key(), node) or 0) == 0 then forgotten = 1 end
+  redis.call('ZADD', nodes_key(), now, node)
+end
+
+-- If nobody has swept for a while, nobody could renew anything either: all get their full time again.
+local swept_ms, outage_ms = unpack(redis.call('HMGET', upkeep_key(), 'swept_ms', 'outage_ms'))
+outage_ms = (swept_ms and now - tonumber(swept_ms) > OUTAGE_MS) and now or tonumber(outage_ms or 0)
+redis.call('HSET', upkeep_key(), 'swept_ms', now, 'outage_ms', outage_ms)
+
+local function due(key, by, limit)
+  local members = redis.call('ZRANGEBYSCORE', key, '-inf', by, 'LIMIT', 0, limit)
+  if #members == limit then more = 1 end
+  return members
+end
+
+local function give_up_silent_node()
+  for _, silent in ipairs(due(nodes_key(), now - setting('gateway_timeout_ms'), 1)) do
+    redis.call('ZADD', nodes_key(), 0, silent)
+    for _, member in ipairs(redis.call('SPOP', node_clients_key(silent), BATCH)) do
+      local pool, holder, connection = string.match(member, '^(%S+) (%S+) (%S+)$')
+      local client = load_client(pool, holder)
+      if client and client.connection == connection then depart(pool, client) end
+    end
+    if redis.call('EXISTS', node_clients_key(silent)) == 0 then redis.call('ZREM', nodes_key(), silent) end
+  end
+end
+
+local function end_leases()
+  for _, member in ipairs(due(leases_key(), now, BATCH)) do
+    local pool, holder = string.match(member, '^(%S+) (%S+)$')
+    local client = load_client(pool, holder)
+    if client and not client.lost then lose(pool, client) else forget(pool, holder) end
+  end
+end
+
+-- A doorbell can be lost, so a running call's is rung again now and then.
+local function recheck(call)
+  local client = load_client(call.pool, call.holder)
+  if not client or client.lost then return abandon(call, 'client_lost') end
+  if call.direct then ring_client(client, 'check', call.id) end
+  if call.cancelled then ring_client(client, 'cancel', call.id) end
+  schedule(call, setting('recheck_interval_ms'))
+end
+
+local function trim_events()
+  local oldest_kept = now - setting('event_retention_ms')
+  local last = redis.call('XREVRANGE', events_key(), oldest_kept - 1, '-', 'COUNT', 1)[1]
+  if last then
+    redis.call('XTRIM', events_key(), 'MINID', oldest_kept)
+    redis.call('HSET', upkeep_key(), 'trimmed', last[1])
+  end
+end
+
+if now >= outage_ms + setting('gateway_timeout_ms') then give_up_silent_node() end
+if now >= outage_ms + setting('lease_ms') then end_leases() end
+for _, id in ipairs(due(due_key(), now, BATCH)) do
+  local call = load_call(id)
+  if not call or not is_open(call) then
+    redis.call('ZREM', due_key(), id)
+  elseif not ended_by_deadline(call) then
+    if is_unplaced(call) then route(call) elseif call.holder then recheck(call) end
+  end
+end
+trim_events()
+
+local unspread = redis.call('ZRANGEBYSCORE', unspread_key(), '-inf', now - 1000, 'LIMIT', 0, 10)
+return { forgotten, more, unspread, setting('gateway_timeout_ms') }

@@ -1,0 +1,14 @@
+-- Read a call's outcome, or register `node` to be rung with it, in one step. Safe to resend.
+-- A non-empty `session` must be the call's own.
+-- Returns: {ended, outcome} | {open, state, progress, approval id} | {unknown_call}
+-- Uses: records
+local id, session, node = unpack(ARGV)
+
+local call = load_call(id)
+if not call or (session ~= '' and session ~= call.session) then return { 'unknown_call' } end
+if not is_open(call) then
+  local outcome = redis.call('LINDEX', outcome_key(id), 0)
+  return outcome and { 'ended', outcome } or { 'unknown_call' }
+end
+if add_waiter(call, node) then save_call(call) end
+return { 'open', call.state, redis.call('HGET', payload_key(id), 'progress') or '', call.approval or '' }

@@ -1,0 +1,93 @@
+"""HTTP routes for an approver: approvals, grants and remembered consent."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from farcall import Approval, Decision, InvalidRequest, RememberedConsent
+from farcall_gateway._auth import Forbidden
+from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+
+router = APIRouter(prefix="/v1", tags=["approvals"], responses=ERRORS)
+
+_REFUSED: dict[int | str, dict[str, Any]] = {
+    409: {"model": Decision, "description": "Refused: see `reason`."}
+}
+
+
+class NewAnswer(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    approved: bool
+    digest: str
+    reason: str = ""
+    remember: bool = False
+    expires_in: float | None = Field(default=None, description="Seconds after which the grant lapses.")
+
+
+class Approvals(BaseModel):
+    approvals: list[Approval]
+
+
+class Consents(BaseModel):
+    consents: list[RememberedConsent]
+
+
+@router.get("/sessions/{session}/approvals")
+async def list_approvals(session: str, who: Who, services: Shared) -> Approvals:
+    """The open approvals that this person can answer."""
+    who.require("approve", session)
+    everyone = await services.dispatcher.approvals(session)
+    return Approvals(approvals=[each for each in everyone if each.answerable_by(who.user, tuple(who.roles))])
+
+
+@router.post(
+    "/sessions/{session}/approvals/{approval_id}", responses=_REFUSED, openapi_extra=takes(NewAnswer)
+)
+async def decide(
+    session: str, approval_id: str, who: Who, services: Shared, request: Request, response: Response
+) -> Decision:
+    """Answer an approval. Safe to repeat."""
+    try:
+        who.require("approve", session)
+        answer = await read_model(request, NewAnswer)
+    except (Forbidden, InvalidRequest) as error:
+        forbidden = isinstance(error, Forbidden)
+        await services.core.grants.audit_refusal(
+            "forbidden" if forbidden else "malformed_answer",
+            approval_id,
+            who.user,
+            None if forbidden else session,
+        )
+        raise
+    decision = await services.dispatcher.decide(
+        approval_id, **answer.model_dump(), by=who.user, roles=tuple(who.roles), session=session
+    )
+    response.status_code = 200 if decision else 409
+    return decision
+
+
+@router.delete("/sessions/{session}/approvals/{approval_id}/grant", responses=_REFUSED)
+async def revoke_grant(
+    session: str, approval_id: str, who: Who, services: Shared, response: Response
+) -> Decision:
+    """Take back a yes whose call has not started."""
+    who.require("approve", session)
+    decision = await services.dispatcher.revoke_grant(approval_id, by=who.user, session=session)
+    response.status_code = 200 if decision else 409
+    return decision
+
+
+@router.get("/consents")
+async def list_consents(who: Who, services: Shared) -> Consents:
+    who.require("approve")
+    return Consents(consents=await services.dispatcher.consents(who.user))
+
+
+@router.delete("/consents")
+async def revoke_consent(who: Who, services: Shared, category: str | None = None) -> Consents:
+    """Withdraw one category, or all of them."""
+    who.require("approve")
+    await services.dispatcher.revoke_consent(who.user, category)
+    return Consents(consents=await services.dispatcher.consents(who.user))

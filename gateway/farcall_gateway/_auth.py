@@ -1,0 +1,117 @@
+"""Who is at the other end, and what they may do."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import jwt
+from starlette.requests import HTTPConnection
+
+from farcall import FarcallError, InvalidRequest
+from farcall._keys import check_session
+from farcall._submission import check_text
+from farcall_gateway._settings import SECRET_BYTES
+
+AUDIENCE = "farcall"
+SESSION_SCOPES = ("tools", "approve", "chat", "call")
+SCOPES = (*SESSION_SCOPES, "ops:read", "ops:write")
+
+
+class Unauthenticated(FarcallError):
+    code = "invalid_token"
+
+
+class TokenExpired(Unauthenticated):
+    code = "token_expired"
+
+
+class Forbidden(FarcallError):
+    code = "forbidden"
+
+
+class OriginRefused(Forbidden):
+    code = "origin_not_allowed"
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    """What a token, or the host's own authentication, says of a request."""
+
+    user: str
+    session: str | None = None
+    scopes: Collection[str] = ("tools",)
+    roles: Collection[str] = ()
+    expires_at: float | None = None
+    """Seconds since 1970. A connection must authenticate again by then."""
+
+    def __post_init__(self) -> None:
+        check_text("user", self.user)
+        if self.session is not None:
+            check_session(self.session)
+        for name, values in (("scopes", self.scopes), ("roles", self.roles)):
+            if not isinstance(values, list | tuple | set | frozenset) or len(values) > 256:
+                raise InvalidRequest(f"`{name}` must be a list of at most 256 strings.")
+            object.__setattr__(self, name, tuple(sorted({check_text(name, each) for each in values})))
+
+    def require(self, scope: str, session: str | None = None) -> None:
+        """Raise unless it has the scope, and is for the session if one is given."""
+        if scope not in self.scopes:
+            raise Forbidden(f"The token lacks the scope `{scope}`.")
+        if session is not None and session != self.session:
+            raise Forbidden("The token is for another session.")
+
+
+Authenticate = Callable[[HTTPConnection, str], Identity | Awaitable[Identity | None] | None]
+"""Takes the request and its token, which may be empty. None refuses it."""
+
+
+def mint_token(
+    secret: str,
+    *,
+    user: str,
+    session: str | None = None,
+    scopes: Collection[str] = ("tools",),
+    roles: Collection[str] = (),
+    expires_in: float = 3600,
+) -> str:
+    """A token for one user and session."""
+    identity = Identity(user, session, scopes, roles)
+    if len(secret.encode()) < SECRET_BYTES:
+        raise InvalidRequest(f"The secret needs at least {SECRET_BYTES} bytes.")
+    for scope in identity.scopes:
+        if scope not in SCOPES:
+            raise InvalidRequest(f"There is no scope {scope!r}. The scopes are: {', '.join(SCOPES)}.")
+    claims = {
+        "aud": AUDIENCE,
+        "sub": user,
+        "sid": session,
+        "scope": " ".join(identity.scopes),
+        "roles": list(identity.roles),
+        "exp": round(time.time() + expires_in),
+    }
+    return jwt.encode({name: value for name, value in claims.items() if value}, secret, algorithm="HS256")
+
+
+def verify_token(secret: str, token: str) -> Identity:
+    if not token:
+        raise Unauthenticated("A token is required.")
+    try:
+        claims: dict[str, Any] = jwt.decode(
+            token,
+            secret,
+            algorithms=["HS256"],
+            audience=AUDIENCE,
+            # `iat` only informs. Checking it would refuse new tokens from a host whose clock is a little ahead.
+            options={"require": ["exp", "sub", "aud"], "verify_iat": False},
+        )
+        scope = claims.get("scope", "")
+        if not isinstance(scope, str):
+            raise InvalidRequest("`scope` must be one string, with spaces between the scopes.")
+        return Identity(
+            claims["sub"], claims.get("sid"), scope.split(), claims.get("roles", []), int(claims["exp"])
+        )
+    except jwt.ExpiredSignatureError:
+        raise TokenExpired("The token has expired.") from None
+    except (jwt.InvalidTokenError, ValueError, TypeError, OverflowError) as error:
+        raise Unauthenticated(f"The token is not valid: {error}") from None

@@ -1,0 +1,156 @@
+"""HTTP routes for an agent in any language: list tools, call, wait and cancel."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+import orjson
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from farcall import Consent, Effect, Outcome, OutcomeGone, Progress, Receipt, Started, Status, UnknownCall
+from farcall._wire import WireAttachment
+from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+from farcall_gateway._services import Services
+
+router = APIRouter(prefix="/v1/sessions/{session}", tags=["calls"], responses=ERRORS)
+
+_LONGEST_WAIT = 300
+
+
+class NewCall(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    tool: str
+    arguments: Any = Field(default=None, description="An object, or the text that a model wrote.")
+    key: str | None = None
+    run_timeout: float | None = None
+    approval_timeout: float | None = None
+    client: str | None = None
+    purpose: str | None = None
+    wait: float = Field(default=30, ge=0, le=_LONGEST_WAIT, description="Seconds to wait for the outcome.")
+
+
+class ListedTool(BaseModel):
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any] | None
+    effect: Effect | None
+    retry_safe: bool
+    timeout: float | None
+    consent: Consent | None
+    runs_on: Literal["client", "host"]
+    connected: bool
+
+
+class Tools(BaseModel):
+    tools: list[ListedTool]
+
+
+class EndedCall(BaseModel):
+    call_id: str
+    session: str
+    tool: str
+    status: Status
+    started: Started
+    reason: str
+    message: str
+    result: Any
+    attachments: list[WireAttachment]
+    receipt: Receipt
+    for_model: str
+
+
+class OpenCall(BaseModel):
+    """The call has not ended. Wait again."""
+
+    call_id: str
+    status: Literal["open"] = "open"
+    progress: Progress | None = None
+
+
+class Cancellation(BaseModel):
+    cancelled: bool = Field(
+        description="Whether the call is now sure never to start. Its outcome says the rest."
+    )
+
+
+_CALL: dict[int | str, dict[str, Any]] = {200: {"model": EndedCall}, 202: {"model": OpenCall}}
+
+
+@router.get("/tools")
+async def list_tools(session: str, who: Who, services: Shared) -> Tools:
+    who.require("call", session)
+    return Tools(tools=[ListedTool(**asdict(tool)) for tool in await services.dispatcher.tools(session)])
+
+
+@router.post("/calls", responses=_CALL, openapi_extra=takes(NewCall))
+async def make_call(session: str, who: Who, services: Shared, request: Request) -> Response:
+    """Make a call as the token's `sub`. Closing the request does not cancel it."""
+    who.require("call", session)
+    new = await read_model(request, NewCall, 4 * services.settings.argument_bytes + 64 * 1024)
+    call_id = await services.dispatcher.submit(
+        session,
+        new.tool,
+        new.arguments,
+        key=new.key,
+        run_timeout=new.run_timeout,
+        approval_timeout=new.approval_timeout,
+        client=new.client,
+        purpose=new.purpose,
+        caller=who.user,
+        user=who.user,
+    )
+    try:
+        return await _answer(services, session, call_id, new.wait)
+    except UnknownCall:
+        raise OutcomeGone(
+            "This key's call has ended, and its outcome is past retention.", call_id=call_id
+        ) from None
+
+
+@router.get("/calls/{call_id}", responses=_CALL)
+async def wait_for_call(
+    session: str,
+    call_id: str,
+    who: Who,
+    services: Shared,
+    wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT)] = 0,
+) -> Response:
+    who.require("call", session)
+    return await _answer(services, session, call_id, wait)
+
+
+@router.post("/calls/{call_id}/cancel")
+async def cancel_call(session: str, call_id: str, who: Who, services: Shared) -> Cancellation:
+    who.require("call", session)
+    return Cancellation(cancelled=await services.dispatcher.cancel(call_id, session=session, by=who.user))
+
+
+async def _answer(services: Services, session: str, call_id: str, seconds: float) -> Response:
+    still_open = OpenCall(call_id=call_id)
+
+    def note(progress: Progress) -> None:
+        still_open.progress = progress
+
+    waiting = asyncio.create_task(services.dispatcher.wait(call_id, session=session, on_progress=note))
+    draining = asyncio.create_task(services.draining.wait())
+    try:
+        await asyncio.wait([waiting, draining], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        # However short the wait, one read is finished, so that an unknown call is never reported as open.
+        outcome: Outcome | None
+        outcome = (
+            waiting.result()
+            if waiting.done()
+            else await services.dispatcher.outcome(call_id, session=session)
+        )
+    finally:
+        waiting.cancel()
+        draining.cancel()
+        await asyncio.gather(waiting, draining, return_exceptions=True)
+    if outcome is None:
+        return Response(still_open.model_dump_json(), 202, media_type="application/json")
+    return Response(
+        orjson.dumps(outcome.to_dict() | {"for_model": outcome.for_model()}), media_type="application/json"
+    )

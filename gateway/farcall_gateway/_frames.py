@@ -1,0 +1,227 @@
+"""Translates between an authenticated client's frames and the dispatcher. It holds no rule about calls."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from farcall import FarcallError, InvalidRequest, Progress
+from farcall import _wire as wire
+from farcall._log import get_logger
+from farcall._presence import Who
+from farcall._tasks import Tasks
+from farcall_gateway._approval_feed import ApprovalFeed
+from farcall_gateway._auth import Identity
+from farcall_gateway._outbox import Outbox
+from farcall_gateway._services import Services
+
+log = get_logger("farcall.gateway")
+
+_IN_FLIGHT = 512
+
+
+class BadFrame(FarcallError):
+    code = "bad_frame"
+
+
+def describe(error: ValidationError) -> str:
+    """The first few mistakes, without the input, which may hold a token."""
+    mistakes = error.errors(include_input=False)[:3]
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'frame'}: {each['msg']}" for each in mistakes)[
+        :500
+    ]
+
+
+class Frames:
+    """The device of a presence, at the near end of a connection."""
+
+    def __init__(
+        self,
+        services: Services,
+        identity: Identity,
+        who: Who,
+        client_id: str | None,
+        outbox: Outbox,
+        dismiss: Callable[[str, str], None],
+    ) -> None:
+        core = services.core
+        self.identity = identity
+        self.presence = core.hub.add(core.node.layout.partition(who.pool), who, client_id, self)
+        self._services = services
+        self._outbox = outbox
+        self._dismiss = dismiss
+        self._tasks = Tasks()
+        self._approvals = (
+            ApprovalFeed(core.grants, identity, outbox) if "approve" in identity.scopes else None
+        )
+        # A doorbell can overtake the reply to `attach`, but no frame may come before `welcome`.
+        self._early: list[bytes] | None = []
+        self._send: Callable[[bytes], None] = self._early.append
+
+    def welcome(self, frame: wire.Welcome) -> None:
+        self._outbox.put(frame)
+        for early in self._early or ():
+            self._outbox.put_json(early)
+        self._early, self._send = None, self._outbox.put_json
+        self.resync()
+
+    async def settled(self) -> None:
+        await self._tasks.wait()
+
+    async def close(self) -> None:
+        """Stop new calls from coming here, and finish the frames that were read."""
+        try:
+            await self.presence.leave()
+            await self._tasks.wait()
+        finally:
+            await self._tasks.close()
+
+    # To the client.
+
+    def offer(self, call_id: str, tool: str) -> None:
+        self._send(orjson.dumps({"type": "offer", "call_id": call_id, "tool": tool}))
+
+    def start(self, frame: bytes) -> None:
+        self._send(frame)
+
+    def cancel(self, call_id: str) -> None:
+        self._send(orjson.dumps({"type": "cancel", "call_id": call_id}))
+
+    def notice(self, kind: str, about: str, body: str) -> None:
+        if self._approvals and self._early is None:
+            if kind == "approval":
+                self._tasks.spawn(self._or_reconnect(self._approvals.opened(about)))
+            elif kind == "approval_closed":
+                self._approvals.closed(about, body)
+
+    def resync(self) -> None:
+        if self._approvals and self._early is None:
+            self._tasks.spawn(self._or_reconnect(self._approvals.sync()))
+
+    def replaced(self) -> None:
+        self._dismiss("replaced", "This is no longer the client's connection.")
+
+    def refuse(self, error: FarcallError, raw: Any) -> None:
+        """Answer a frame with an error that names it, as far as it can be read."""
+        named = raw if isinstance(raw, dict) else {}
+        request_id, call_id = named.get("id"), named.get("call_id")
+        log.info("frame_refused", session=self.identity.session, code=error.code)
+        self._outbox.put(
+            wire.Error(
+                type="error",
+                code=error.code,
+                message=str(error),
+                retryable=error.retryable,
+                id=request_id if type(request_id) is int and 0 <= request_id < 2**53 else None,
+                call_id=call_id[:64] if isinstance(call_id, str) else None,
+                retry_after_ms=None if error.retry_after is None else round(error.retry_after * 1000),
+            )
+        )
+
+    async def _or_reconnect(self, work: Coroutine[Any, Any, None]) -> None:
+        """For work that nobody would repeat: if it fails, a new connection sets everything right."""
+        try:
+            await work
+        except FarcallError as error:
+            self._dismiss(error.code, str(error))
+
+    # From the client.
+
+    async def handle(self, raw: Any) -> None:
+        """Frames that change the client take effect in order. Those about calls go on side by side."""
+        try:
+            match frame := await self._read(raw):
+                case wire.Result() | wire.Claim() | wire.Report() | wire.Interrupted():
+                    self.identity.require("tools")
+                    if len(self._tasks) >= _IN_FLIGHT:
+                        await self._tasks.wait()
+                    self._tasks.spawn(self._about_call(frame))
+                case wire.Declare():
+                    refused = await self.presence.declare(frame.add, frame.remove)
+                    self._outbox.put(wire.Declared(type="declared", id=frame.id, refused=refused))
+                case wire.SetContext():
+                    await self._set_context(frame.context)
+                case wire.Focus():
+                    await self.presence.describe(focused=True)
+                case wire.Decide():
+                    await self._decide(frame)
+                case wire.ListConsents() | wire.RevokeConsent():
+                    await self._consents(frame)
+                case _:
+                    raise BadFrame("A connection has only one `hello`.")
+        except FarcallError as error:
+            if error.retryable:
+                raise  # Redis may not have what the client believes. Connecting again states all of it.
+            self.refuse(error, raw)
+
+    async def _read(self, raw: Any) -> wire.ClientFrame:
+        try:
+            return wire.CLIENT_FRAME.validate_python(raw)
+        except ValidationError as error:
+            if isinstance(raw, dict) and raw.get("type") == "decide":
+                await self._services.core.grants.audit_refusal(
+                    "malformed_answer", raw.get("approval_id"), self.identity.user, self.identity.session
+                )
+            raise BadFrame(describe(error)) from None
+
+    async def _about_call(self, frame: wire.Result | wire.Claim | wire.Report | wire.Interrupted) -> None:
+        presence, call_id, claim = self.presence, frame.call_id, frame.claim
+        try:
+            if isinstance(frame, wire.Result):
+                verdict = await presence.finish(call_id, claim, frame.result, frame.attachments, frame.error)
+            elif isinstance(frame, wire.Claim):
+                if reason := await presence.claim(call_id, claim):
+                    self._outbox.put(
+                        wire.Refused(type="refused", call_id=call_id, claim=claim, reason=reason)
+                    )
+                return
+            elif isinstance(frame, wire.Report):
+                await presence.report(call_id, claim, Progress(frame.progress, frame.total, frame.message))
+                return
+            else:
+                verdict = await presence.interrupt(call_id, claim)
+        except FarcallError as error:
+            if not error.retryable:
+                log.error(
+                    "call_frame_failed", session=self.identity.session, call_id=call_id, cause=str(error)
+                )
+                self._dismiss(error.code, str(error))  # The client keeps its result, and brings it back.
+            elif not isinstance(frame, wire.Report):
+                self.refuse(error, {"call_id": call_id})
+            return
+        self._send(orjson.dumps({"type": "ack", "call_id": call_id, "verdict": verdict}))
+
+    async def _set_context(self, context: dict[str, Any]) -> None:
+        try:
+            await self.presence.describe(context=context)
+        except InvalidRequest:
+            await self.presence.describe(context={})  # Policy must not go on trusting the page that it left.
+            raise
+
+    async def _decide(self, frame: wire.Decide) -> None:
+        identity = self.identity
+        if "approve" not in identity.scopes:
+            grants = self._services.core.grants
+            await grants.audit_refusal("forbidden", frame.approval_id, identity.user, identity.session)
+        identity.require("approve")
+        decision = await self._services.dispatcher.decide(
+            frame.approval_id,
+            approved=frame.approved,
+            digest=frame.digest,
+            by=identity.user,
+            roles=tuple(identity.roles),
+            reason=frame.reason,
+            remember=frame.remember,
+            session=identity.session,
+        )
+        self._outbox.put(wire.Decided(type="decided", id=frame.id, decision=decision))
+
+    async def _consents(self, frame: wire.ListConsents | wire.RevokeConsent) -> None:
+        self.identity.require("approve")
+        dispatcher, user = self._services.dispatcher, self.identity.user
+        if isinstance(frame, wire.RevokeConsent):
+            await dispatcher.revoke_consent(user, frame.category)
+        self._outbox.put(
+            wire.Consents(type="consents", id=frame.id, consents=await dispatcher.consents(user))
+        )

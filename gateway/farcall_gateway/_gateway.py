@@ -1,0 +1,125 @@
+"""The gateway as an ASGI app, alone or inside the host's own."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
+from typing import Any, Self
+
+from fastapi import APIRouter, FastAPI
+from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import WebSocketRoute
+
+from farcall import Dispatcher, Unavailable
+from farcall_gateway import _approval_routes, _call_routes
+from farcall_gateway._auth import Authenticate
+from farcall_gateway._http import ERRORS, Shared, handle_errors
+from farcall_gateway._services import Services
+from farcall_gateway._settings import GatewaySettings
+from farcall_gateway._websocket import WebSocketEndpoint
+
+_DRAIN_TIMEOUT = 10
+
+_health = APIRouter(tags=["health"])
+
+
+@_health.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "alive"}
+
+
+@_health.get("/readyz", responses=ERRORS)
+async def ready(services: Shared) -> dict[str, str]:
+    if not services.ready:
+        cause = "is stopping" if services.draining.is_set() else "cannot reach Redis"
+        raise Unavailable(f"The gateway {cause}.", retry_after=1)
+    return {"status": "ready"}
+
+
+class Gateway:
+    """Connects clients to calls. It keeps nothing that Redis or the clients cannot give back.
+
+    `authenticate` replaces token checking with the host's own. Pass a `dispatcher` if calls over HTTP are
+    to go through its authorizers.
+    """
+
+    def __init__(
+        self,
+        settings: GatewaySettings | None = None,
+        *,
+        authenticate: Authenticate | None = None,
+        dispatcher: Dispatcher | None = None,
+    ) -> None:
+        self.settings = settings or GatewaySettings()
+        self.dispatcher = dispatcher or Dispatcher(settings=self.settings, caller="gateway")
+        self._services = services = Services(self.settings, self.dispatcher, authenticate)
+        self.app = app = FastAPI(
+            title="farcall gateway",
+            version=version("farcall"),
+            docs_url=None,
+            redoc_url=None,
+            lifespan=self._lifespan,
+        )
+        app.state.services = services
+        app.router.routes.append(WebSocketRoute("/v1/connect", WebSocketEndpoint(services)))
+        for router in (_health, _call_routes.router, _approval_routes.router):
+            app.include_router(router)
+        handle_errors(app)
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=self.settings.origins,
+            allow_credentials=True,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
+
+    def mount(self, app: Starlette, path: str = "/farcall") -> None:
+        """Serve the gateway under `path` of the host's app, and open and close it with that app."""
+        app.mount(path, self.app)
+        hosts_lifespan = app.router.lifespan_context
+
+        @asynccontextmanager
+        async def lifespan(host: Any) -> AsyncIterator[Any]:
+            async with self, hosts_lifespan(host) as state:
+                yield state
+
+        app.router.lifespan_context = lifespan
+
+    async def drain(self) -> None:
+        """Turn unready, send every client elsewhere, and end waits over HTTP. No call is harmed."""
+        services = self._services
+        services.draining.set()
+        for connection in list(services.connections):
+            connection.send_away()
+        if services.connections:
+            services.emptied.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(services.emptied.wait(), _DRAIN_TIMEOUT)
+
+    async def __aenter__(self) -> Self:
+        await self.dispatcher.__aenter__()
+        try:
+            await self._services.core.hub.open()
+        except BaseException:
+            await self.dispatcher.__aexit__()
+            raise
+        self._services.draining.clear()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self.drain()
+        finally:
+            await self.dispatcher.__aexit__()
+
+    @asynccontextmanager
+    async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        async with self:
+            yield
+
+
+def create_app(settings: GatewaySettings | None = None) -> FastAPI:
+    """A gateway for any ASGI server. `serve` also stops gracefully."""
+    return Gateway(settings).app

@@ -1,0 +1,86 @@
+"""What waits to be sent to one client."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from farcall_gateway._settings import GatewaySettings
+
+_BATCH_BYTES = 256 * 1024
+
+
+class Transport(Protocol):
+    async def send(self, message: str) -> None:
+        """Wait while the client is not reading. Raise OSError if it has gone."""
+
+
+class Outbox:
+    """Sends the frames of one loop tick as one message. An idle client costs no task.
+
+    A client that does not read is dropped, and nothing is lost by that: its calls are in Redis.
+    """
+
+    __slots__ = ("_bytes", "_frames", "_open", "_settings", "_stalled", "_transport", "_writer")
+
+    def __init__(self, transport: Transport, settings: GatewaySettings, stalled: Callable[[], None]) -> None:
+        self._transport = transport
+        self._settings = settings
+        self._stalled = stalled
+        self._frames: list[bytes] = []
+        self._bytes = 0
+        self._writer: asyncio.Task[None] | None = None
+        self._open = True
+
+    def put(self, frame: BaseModel) -> None:
+        self.put_json(frame.__pydantic_serializer__.to_json(frame))
+
+    def put_json(self, frame: bytes) -> None:
+        if not self._open:
+            return
+        if self._bytes > self._settings.send_buffer_bytes:
+            self._give_up()
+            return
+        self._frames.append(frame)
+        self._bytes += len(frame) + 64
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write())
+
+    async def flushed(self) -> None:
+        if self._writer:
+            await asyncio.wait([self._writer])
+
+    async def close(self, grace: float) -> None:
+        self._open = False
+        if writer := self._writer:
+            await asyncio.wait([writer], timeout=grace)
+            writer.cancel()
+            await asyncio.wait([writer])
+
+    def _give_up(self) -> None:
+        self._frames, self._bytes = [], 0
+        self._stalled()
+
+    async def _write(self) -> None:
+        try:
+            while self._frames:
+                async with asyncio.timeout(self._settings.send_timeout):
+                    await self._transport.send(self._next_message())
+        except OSError:
+            self._open = False
+            self._give_up()
+        finally:
+            self._writer = None
+
+    def _next_message(self) -> str:
+        count, size = len(self._frames), self._bytes
+        if size > _BATCH_BYTES:
+            count = size = 0
+            while size < _BATCH_BYTES:
+                size += len(self._frames[count]) + 64
+                count += 1
+        message = b"[%b]" % b",".join(self._frames[:count])
+        del self._frames[:count]
+        self._bytes -= size
+        return message.decode()

@@ -1,0 +1,68 @@
+"""Runs a gateway on uvicorn."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from farcall_gateway._gateway import Gateway
+from farcall_gateway._settings import GatewaySettings
+
+_PING_INTERVAL = 10
+
+
+class Server(uvicorn.Server):
+    """Sends clients elsewhere before uvicorn closes their sockets. Open the gateway around `serve`."""
+
+    def __init__(self, gateway: Gateway, host: str = "127.0.0.1", port: int = 8000) -> None:
+        self._gateway = gateway
+        config = uvicorn.Config(
+            gateway.app,
+            host=host,
+            port=port,
+            lifespan="off",
+            ws="websockets-sansio",
+            # Compression costs a sixth of the throughput, and 41 KiB for each socket.
+            ws_per_message_deflate=False,
+            ws_max_size=gateway.settings.message_bytes,
+            ws_ping_interval=_PING_INTERVAL,
+            ws_ping_timeout=2 * _PING_INTERVAL,
+            timeout_graceful_shutdown=5,
+            log_config=None,
+            access_log=False,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._gateway.drain()
+        await super().shutdown(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own raises the signal again at the end, which would skip closing the gateway."""
+        earlier = {
+            number: signal.signal(number, self.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def serve(
+    gateway: Gateway | GatewaySettings | None = None, *, host: str = "127.0.0.1", port: int = 8000
+) -> None:
+    """Serve until SIGTERM or SIGINT, then stop gracefully."""
+    opened = gateway if isinstance(gateway, Gateway) else Gateway(gateway)
+    server = Server(opened, host, port)
+
+    async def run() -> None:
+        async with opened:
+            await server.serve()
+
+    with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+        runner.run(run())

@@ -1,0 +1,61 @@
+"""The gateway's settings, on top of the dispatcher's."""
+
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import orjson
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import NoDecode
+
+from farcall import Settings
+from farcall._settings import Seconds
+
+SECRET_BYTES = 32
+
+
+class GatewaySettings(Settings):
+    """From arguments or `FARCALL_*` variables. Durations are in seconds."""
+
+    secret: SecretStr | None = None
+    """Signs tokens. Required, unless the host brings its own authentication."""
+    origins: Annotated[tuple[str, ...], NoDecode] = ()
+    """The pages that may connect, besides the gateway's own. In a variable, separated by commas."""
+    heartbeat: Seconds = 15
+    hello_timeout: Seconds = 10
+    send_timeout: Seconds = 30
+    """How long a client may leave a message unread before it is dropped."""
+    send_buffer_bytes: int = Field(default=48 * 1024 * 1024, gt=0)
+    """How much may wait for one client. Keep it above `open_bytes`."""
+
+    @property
+    def message_bytes(self) -> int:
+        """One message from a client: a result of the largest size, in base64, and its frame."""
+        return max(self.result_bytes * 4 // 3, self.declaration_bytes) + 1024 * 1024
+
+    @field_validator("secret")
+    @classmethod
+    def _long_enough(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret is not None and len(secret.get_secret_value().encode()) < SECRET_BYTES:
+            raise ValueError(
+                f"the secret needs at least {SECRET_BYTES} bytes; `openssl rand -hex 32` makes one"
+            )
+        return secret
+
+    @field_validator("origins", mode="before")
+    @classmethod
+    def _split(cls, origins: Any) -> Any:
+        if not isinstance(origins, str):
+            return origins
+        return orjson.loads(origins) if origins.startswith("[") else origins.replace(",", " ").split()
+
+    @field_validator("origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: tuple[str, ...]) -> tuple[str, ...]:
+        written = []
+        for origin in origins:
+            url = urlsplit(origin.lower())
+            if not (url.scheme and url.netloc) or url.path.strip("/") or url.query or "*" in origin:
+                raise ValueError(f"{origin!r} is not an origin, such as https://app.example.com")
+            default_port = {"http": ":80", "https": ":443"}.get(url.scheme, "")
+            written.append(f"{url.scheme}://{url.netloc.removesuffix(default_port)}")
+        return tuple(written)
