@@ -111,3 +111,33 @@ async def test_a_plain_program_serves_quietly_until_ctrl_c_and_imports_nothing_o
     program.signal(signal.SIGINT)
     assert (await program.wait(), program.output) == (0, "waiting\n")
     assert (await dispatcher.wait(call_id)).result == "stopped"
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+async def test_a_handler_runs_on_while_its_gateway_ends(stack, ending):
+    dispatcher, first = await stack.dispatcher(), await stack.gateway_process()
+    device = await stack.client_process([first, await stack.gateway()])
+    call_id = await dispatcher.submit(stack.session, "gated", {})
+    await device.event("started")
+    if ending == "stop":
+        await first.stop()
+    else:
+        first.kill()
+    codes = {"stop": "shutting_down", "kill": "connection_lost"}
+    assert (await device.event("disconnected"))["code"] == codes[ending]
+    device.release()
+    assert (await dispatcher.wait(call_id)).status == "succeeded"
+    assert stack.effects() == 1
+
+
+async def test_a_black_holed_connection_is_replaced_and_its_result_resent(stack):
+    dispatcher, proxy = await stack.dispatcher(), await stack.proxy(await stack.gateway(heartbeat=0.2))
+    device = await stack.client_process(proxy)
+    call_id = await dispatcher.submit(stack.session, "gated", {})
+    await device.event("started")
+    proxy.black_hole()
+    proxy.restore()
+    device.release()
+    assert (await dispatcher.wait(call_id)).status == "succeeded"
+    assert device.events("disconnected", code="gateway_silent")
+    assert stack.effects() == 1

@@ -155,13 +155,14 @@ async def test_context_and_focus_reach_the_gateway(stack):
     assert contexts["first"] == {"page": "/first"}
 
 
-async def test_a_refused_context_raises_and_the_old_one_stays(stack):
+async def test_a_refused_context_raises_and_leaves_none_on_either_side(stack):
     dispatcher = await stack.dispatcher()
     client = await stack.client(tools={"who": lambda arguments, call: call.context}, context={"page": "/a"})
     client.set_context({"page": "x" * 2_000_000})
     with pytest.raises(ClientError, match="context"):
         await client.synced()
-    assert (await dispatcher.call(stack.session, "who", {})).result == {"page": "/a"}
+    assert (await dispatcher.call(stack.session, "who", {})).result == {}
+    assert [each.context for each in await dispatcher.clients(stack.session)] == [{}]
 
 
 def test_a_mistake_in_a_declaration_is_named_at_once():

@@ -31,6 +31,8 @@ class GatewayTask:
 
     def __init__(self, app, port=0):
         self.app = app
+        self.gateway = None
+        """The `Gateway`, where `Stack.gateway` made it."""
         self._socket = socket.create_server(("127.0.0.1", port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = self._socket.getsockname()[1]
@@ -61,6 +63,8 @@ class GatewayTask:
         return self
 
     async def stop(self):
+        if self.gateway is not None:
+            await self.gateway.drain()
         self._server.should_exit = True
         await asyncio.wait_for(self._task, PATIENCE)
 

@@ -85,9 +85,13 @@ class Stack:
         dispatcher = farcall.Dispatcher(settings=farcall.Settings(**fields), **options)
         return await self._exits.enter_async_context(dispatcher)
 
-    async def gateway(self, *, port=0, **settings):
-        """A ready gateway in this process. Keywords are `GatewaySettings` fields."""
-        gateway = await self.serve(farcall_gateway.create_app(self.gateway_settings(**settings)), port=port)
+    async def gateway(self, *, port=0, authenticate=None, dispatcher=None, **settings):
+        """A ready gateway in this process. Other keywords are `GatewaySettings` fields."""
+        inner = farcall_gateway.Gateway(
+            self.gateway_settings(**settings), authenticate=authenticate, dispatcher=dispatcher
+        )
+        gateway = await self.serve(inner.app, port=port)
+        gateway.gateway = inner
         await eventually(lambda: answers(f"{gateway.url}/readyz"), what="the gateway to be ready")
         self.gateways.append(gateway)
         return gateway

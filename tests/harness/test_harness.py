@@ -59,3 +59,10 @@ async def test_a_missing_server_is_a_named_skip_unless_the_run_is_strict(tmp_pat
     )
     assert await run.wait() == code
     assert "redis-server is not on PATH" in run.output
+
+
+async def test_a_raw_client_can_serve_a_call_on_every_backend(any_stack):
+    dispatcher, raw = await any_stack.dispatcher(), await any_stack.raw_client(tools=["tool"])
+    call_id = await dispatcher.submit(any_stack.session, "tool", {})
+    assert await raw.finish(await raw.take(call_id=call_id), 42) == "accepted"
+    assert (await dispatcher.wait(call_id)).result == 42

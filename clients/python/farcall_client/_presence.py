@@ -30,7 +30,7 @@ class Presence:
 
     def __init__(self, channel: Channel, context: Mapping[str, Any], focused: bool) -> None:
         self.tools: dict[str, Tool] = {}
-        self.context = self._confirmed_context = _encode_context(context)
+        self.context = _encode_context(context)
         self._channel = channel
         self._lock = threading.RLock()
         self._changed: dict[str, Tool | None] = {}
@@ -101,7 +101,6 @@ class Presence:
                 if name not in self._changed:  # Else the program has already replaced or removed it.
                     self.tools.pop(name, None)
                     self._refused[name] = refusal
-            self._confirmed_context = update.context or self._confirmed_context
             self._confirmed_version, self._update = update.version, None
         self._channel.notify()
         self._send_changes()
@@ -123,12 +122,13 @@ class Presence:
             if frame["retryable"]:
                 update.id = next(self._channel.ids)
                 self._channel.retry(frame, self._send, update)
-            elif update.context is not None:
+            elif update.context is not None and frame["code"] == "invalid_request":
                 self._context_refused = ClientError(frame["code"], frame["message"])
                 update.context = None
                 with self._lock:
-                    if not self._context_changed:  # Or the next `hello` would be refused for it too.
-                        self.context = self._confirmed_context
+                    # The old context is no longer true, and the new one would get the next `hello` refused.
+                    if not self._context_changed:
+                        self.set_context({})
 
     def _touch(self) -> None:
         self._version += 1
