@@ -1,10 +1,11 @@
 """Runs the host's own code on a call: resource mappers and authorizers. Either can only tighten."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from inspect import isawaitable
+from typing import Any
 
 import orjson
 
@@ -30,7 +31,7 @@ def map_resources(mapper: ResourceMapper, tool: str, arguments: bytes) -> tuple[
         ) from error
     if changed:
         raise ResourceMapperError(f"The resource mapper of {tool!r} changed the arguments that it was given.")
-    resources = mapped if isinstance(mapped, list | tuple) else [mapped]
+    resources: Sequence[Any] = mapped if isinstance(mapped, list | tuple) else [mapped]
     if not all(isinstance(each, str) and each for each in resources):
         raise ResourceMapperError(
             f"The resource mapper of {tool!r} must return a string, or a list of strings."

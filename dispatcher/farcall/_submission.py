@@ -153,7 +153,7 @@ class Submitter:
             reply = await self._attempt(request, await self._views.fresh(session), "")
         match reply:
             case [b"accepted", *outcome]:
-                return Accepted(request.call["id"], *outcome)
+                return Accepted(request.call["id"], outcome[0] if outcome else None)
             case [b"existing", call_id, status]:
                 return Accepted(call_id.decode(), status=status.decode())
             case [b"key_conflict", call_id]:
