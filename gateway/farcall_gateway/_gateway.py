@@ -12,11 +12,12 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import WebSocketRoute
 
 from farcall import Dispatcher, Unavailable
-from farcall_gateway import _approval_routes, _call_routes
+from farcall_gateway import _approval_routes, _call_routes, _static
 from farcall_gateway._auth import Authenticate
 from farcall_gateway._http import ERRORS, Shared, handle_errors
 from farcall_gateway._services import Services
 from farcall_gateway._settings import GatewaySettings
+from farcall_gateway._sse import routes as _sse_routes
 from farcall_gateway._websocket import WebSocketEndpoint
 
 _DRAIN_TIMEOUT = 10
@@ -63,8 +64,9 @@ class Gateway:
         )
         app.state.services = services
         app.router.routes.append(WebSocketRoute("/v1/connect", WebSocketEndpoint(services)))
-        for router in (_health, _call_routes.router, _approval_routes.router):
+        for router in (_health, _call_routes.router, _approval_routes.router, _sse_routes.router(services)):
             app.include_router(router)
+        app.mount("/v1/sdk", _static.sdk())
         handle_errors(app)
         app.add_middleware(
             CORSMiddleware,

@@ -27,6 +27,7 @@ _STATUS = {
     "unknown_call": 404,
     "key_conflict": 409,
     "outcome_gone": 410,
+    "channel_gone": 410,
     "body_too_large": 413,
     "overloaded": 429,
     "unavailable": 503,

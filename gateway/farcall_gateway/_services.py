@@ -51,6 +51,8 @@ class Services:
         origin = request.headers.get("origin")
         if origin is None or origin in self.settings.origins:
             return
+        if request.headers.get("sec-fetch-site") == "same-origin":
+            return  # The browser's own word, which holds behind a proxy that rewrites `Host`.
         if origin.partition("://")[2] != request.headers.get("host"):
             raise OriginRefused(f"The origin {origin!r:.200} may not connect. Add it to FARCALL_ORIGINS.")
 

@@ -44,7 +44,7 @@ export interface CallEvents {
 }
 
 export interface CallsOwner {
-  handler(tool: string): Handler | undefined;
+  handler(tool: string, direct?: boolean): Handler | undefined;
   /** The page's context, which is first sent to the gateway if it has changed. */
   context(): Record<string, unknown>;
   emit<Name extends keyof CallEvents>(name: Name, event: CallEvents[Name]): void;
@@ -55,8 +55,10 @@ interface Open {
   claim: string;
   /** What to send, again after each reconnection, until it is answered. None while the handler runs. */
   unanswered?: Report | Extract<ClientFrame, { type: "claim" }>;
-  /** Set once the handler has started. */
-  abort?: AbortController;
+  /** The tool as it was when claimed: once a claim wins, running is the only way to a known outcome. */
+  handler?: Handler;
+  /** There from the claim on, since `cancel` can overtake `start`. */
+  abort: AbortController;
   /** An offer or start that came while an earlier page's report for the same call was unanswered. */
   deferred?: Offer | Start;
   /** Whether an earlier page, or the tab that this one was cloned from, made the claim. */
@@ -120,11 +122,10 @@ export function createCalls(link: Link, owner: CallsOwner) {
 
   async function run(call: Open, start: Start): Promise<void> {
     const { call_id: callId, tool, caller } = start;
-    const handler = owner.handler(tool);
-    const abort = new AbortController();
-    call.abort = abort;
+    const handler = call.handler ?? owner.handler(tool, true);
+    const { abort } = call;
     call.unanswered = undefined;
-    if (start.cancelled || onIdle)
+    if (start.cancelled || abort.signal.aborted || onIdle)
       return finish(call, failure("handler_cancelled", "Cancelled before it ran."));
     if (!handler) return finish(call);
 
@@ -155,7 +156,7 @@ export function createCalls(link: Link, owner: CallsOwner) {
   }
 
   function open(call_id: string, claim: string): Open {
-    const call = { call_id, claim };
+    const call = { call_id, claim, abort: new AbortController() };
     calls.set(call_id, call);
     // Before the claim is sent: from then on the call may be running, and a reload must say so.
     save(prefix, interruption(call));
@@ -173,9 +174,11 @@ export function createCalls(link: Link, owner: CallsOwner) {
       // An `ack` names only the call, so a new claim must wait until the old one is answered.
       if ((frame as Start).claim !== call.claim) call.deferred = frame;
     } else if (frame.type === "offer") {
-      if (call || onIdle || !owner.handler(frame.tool)) return true;
+      const handler = owner.handler(frame.tool);
+      if (call || onIdle || !handler) return true;
       owner.context();
       const claimed = open(call_id, nonce());
+      claimed.handler = handler;
       claimed.unanswered = { type: "claim", call_id, claim: claimed.claim };
       send(claimed);
     } else if (frame.type === "start") {
@@ -192,7 +195,7 @@ export function createCalls(link: Link, owner: CallsOwner) {
     } else if (frame.type === "refused") {
       if (claiming && call.claim === frame.claim) remove(call);
     } else if (frame.type === "cancel") {
-      call?.abort?.abort();
+      call?.abort.abort();
     } else if (frame.type === "ack") {
       if (!call?.unanswered || claiming) return true;
       call.heldMs = (call.heldMs ?? 62.5) * 2;
@@ -220,7 +223,12 @@ export function createCalls(link: Link, owner: CallsOwner) {
       prefix = `farcall ${link.urls[0]} ${session} `;
       for (const [report, overflow] of load(prefix)) {
         if (calls.has(report.call_id)) continue;
-        const call: Open = { call_id: report.call_id, claim: report.claim, inherited: true };
+        const call: Open = {
+          call_id: report.call_id,
+          claim: report.claim,
+          abort: new AbortController(),
+          inherited: true,
+        };
         calls.set(call.call_id, call);
         Promise.resolve(overflow).then((whole) => {
           call.unanswered = whole ?? report;
@@ -235,7 +243,7 @@ export function createCalls(link: Link, owner: CallsOwner) {
         const timer = setTimeout(resolve, graceMs);
         onIdle = () => resolve(clearTimeout(timer));
         for (const call of calls.values())
-          call.abort?.abort(new FarcallError("closed", "The client is closed."));
+          call.abort.abort(new FarcallError("closed", "The client is closed."));
         if (!calls.size || link.state !== "connected") onIdle();
       });
     },

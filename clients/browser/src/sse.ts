@@ -60,6 +60,7 @@ export const dialSse: Dial = (url, hello, signal, receive, fail) => {
 
   async function read(): Promise<void> {
     await consume(await post("open", hello, { signal }));
+    if (!channel) throw "what answered is not a gateway.";
     while (!signal.aborted) {
       const mode = crowded() ? "now" : buffered.has(url) ? "once" : "stream";
       const before = after;

@@ -54,6 +54,7 @@ interface Entry {
   declaration: Record<string, unknown>;
   handler: Handler;
   ready: Deferred<void>;
+  accepted?: boolean;
 }
 
 const standard = (schema?: Schema) => (schema as Partial<StandardSchema> | undefined)?.["~standard"];
@@ -100,6 +101,7 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
         (tool) => tool.name === name || (tool.name[127] && name.startsWith(tool.name)),
       );
       if (!refusal) {
+        entry.accepted = true;
         entry.ready.resolve();
         continue;
       }
@@ -134,7 +136,11 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
   }
 
   return {
-    handler: (name: string) => tools.get(name)?.handler,
+    handler(name: string, direct?: boolean): Handler | undefined {
+      const entry = tools.get(name);
+      // A direct start may be meant for a retry-safe tool that this one has only just replaced.
+      return direct && !entry?.accepted && !entry?.declaration.retry_safe ? undefined : entry?.handler;
+    },
 
     register(tool: Tool): Registration {
       const { name } = tool;

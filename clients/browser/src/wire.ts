@@ -407,7 +407,9 @@ export interface Decision {
     | "no_grant"
     | "wrong_digest"
     | "wrong_approver"
-    | "unknown_approval";
+    | "unknown_approval"
+    | "malformed_answer"
+    | "forbidden";
   /**
    * The decision on record, whoever made it.
    */

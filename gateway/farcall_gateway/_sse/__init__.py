@@ -1,0 +1,1 @@
+"""The SSE transport: events down, POST up, through any gateway."""

@@ -1,0 +1,127 @@
+"""Real Chromium, and a site on an origin of its own whose pages load the client from a gateway."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from tests.harness import PATIENCE, eventually
+
+HERE = Path(__file__).parent
+PACKAGE = HERE.parents[1] / "clients" / "browser"
+PAGE = '<!doctype html><html lang="en"><title>Site</title><main><h1>Site</h1></main>'
+
+
+class Site:
+    """Its pages run page.js. What they record is kept here, outside the browser and the product."""
+
+    def __init__(self, stack, context):
+        self.stack, self.context = stack, context
+        self.scripts = {"page.js": (HERE / "page.js").read_text()}
+        self.events = []
+
+    async def start(self):
+        async def script(request):
+            return Response(self.scripts[request.path_params["name"]], media_type="text/javascript")
+
+        async def page(request):
+            return HTMLResponse(PAGE + '<script type="module" src="/scripts/page.js"></script>')
+
+        routes = [Route("/scripts/{name}", script), Route("/{path:path}", page)]
+        self.url = (await self.stack.serve(Starlette(routes=routes))).url
+        await self.context.expose_function("record", self.events.append)
+        await self.context.expose_function("token", lambda: self.stack.token(scopes=("tools", "approve")))
+        return self
+
+    async def gateway(self):
+        return await self.stack.gateway(origins=[self.url])
+
+    async def open(self, gateway, transport="auto", *, ready=True):
+        page = await self.context.new_page()
+        await page.goto(f"{self.url}/app#" + json.dumps({"url": gateway.url, "transport": transport}))
+        await page.wait_for_function("window.client")
+        if ready:
+            await self.connected(page)
+        return page
+
+    async def connected(self, page):
+        await page.wait_for_function("window.client?.state === 'connected'", polling=20)
+
+    async def clone(self, page):
+        """A tab that starts with a copy of this one's sessionStorage, as "Duplicate tab" makes."""
+        async with self.context.expect_page() as opened:
+            await page.evaluate("void window.open(location.href)")
+        twin = await opened.value
+        await self.connected(twin)
+        return twin
+
+    def found(self, event, **match):
+        return [each for each in self.events if {"event": event, **match}.items() <= each.items()]
+
+    async def event(self, event, **match):
+        return (await eventually(lambda: self.found(event, **match), what=f"{event} {match}"))[0]
+
+    def effects(self, **match):
+        return len(self.found("effect", **match))
+
+
+@pytest.fixture
+async def context(program, stack):
+    """A browser profile. An exception that no page catches fails the test."""
+    playwright = pytest.importorskip("playwright.async_api")
+    executable = program("chromium")
+    async with playwright.async_playwright() as driver:
+        browser = await driver.chromium.launch(executable_path=executable)
+        context = await browser.new_context()
+        context.set_default_timeout(PATIENCE * 1000)
+        playwright.expect.set_options(timeout=PATIENCE * 1000)
+        uncaught = []
+        context.on("weberror", lambda error: uncaught.append(error.error))
+        yield context
+        await browser.close()
+    assert not uncaught
+
+
+@pytest.fixture
+async def site(stack, context):
+    return await Site(stack, context).start()
+
+
+@pytest.fixture(params=["websocket", "sse"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    path = PACKAGE / "node_modules"
+    return path if path.exists() else pytest.skip("run `npm ci` in clients/browser")
+
+
+@pytest.fixture(scope="session")
+def bundle(node_modules):
+    """`bundle(source)` is a module as an application's bundler would make it."""
+
+    def bundle(source):
+        command = [node_modules / ".bin" / "esbuild", "--bundle", "--format=esm", "--loader=tsx"]
+        return subprocess.run(
+            command, input=source, cwd=PACKAGE, text=True, capture_output=True, check=True
+        ).stdout
+
+    return bundle
+
+
+@pytest.fixture
+def accessibility_faults(node_modules):
+    """What axe-core finds wrong with a page."""
+
+    async def faults(page):
+        await page.evaluate((node_modules / "axe-core" / "axe.min.js").read_text())
+        violations = (await page.evaluate("axe.run()"))["violations"]
+        return [(each["id"], node["html"]) for each in violations for node in each["nodes"]]
+
+    return faults

@@ -1,0 +1,116 @@
+"""<farcall-approvals>, and the callbacks for an application's own prompts."""
+
+import pytest
+
+ASK = "rules: [{tool: effect, decision: ask, reason: <b>Check</b> it}, {tool: locate, decision: allow}]"
+MARKUP = "<img src=x onerror=\"record({event: 'injected'})\">"
+
+
+@pytest.fixture
+async def dispatcher(stack):
+    await stack.apply_policy(ASK)
+    return await stack.dispatcher()
+
+
+@pytest.fixture
+async def page(site, dispatcher):
+    return await site.open(await site.gateway())
+
+
+async def test_a_prompt_shows_exactly_what_will_run_as_text(stack, site, dispatcher, page):
+    arguments = {
+        "file": "report\u202efdp.exe",
+        "to\u200b": ["a\u00a0b", {"tag": "x\U000e0041"}],
+        "note": f"{MARKUP}\u2066",
+        "amount": 10,
+        "quoted": "10",
+        "long": "y" * 5000 + "END",
+    }
+    call_id = await dispatcher.submit(stack.session, "effect", arguments, purpose=MARKUP)
+    card = page.get_by_role("group", name="Approval needed: agent wants to run effect")
+    text = await card.inner_text()
+    for shown in (
+        "reportU+202Efdp.exe",
+        "toU+200B",
+        "aU+00A0b",
+        "xU+E0041",
+        f"{MARKUP}U+2066",
+        "<b>Check</b>",
+    ):
+        assert shown in text
+    assert arguments["long"] in text
+    assert "hidden characters" in text
+    assert not set(text) & set("\u202e\u200b\u00a0\U000e0041\u2066")
+    assert await card.locator(".literal").all_inner_texts() == ["10"]
+    assert await card.locator("img, b").count() == 0
+    assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    await card.get_by_role("button", name="Decline").click()
+    assert (await dispatcher.wait(call_id)).status == "declined"
+    await card.wait_for(state="detached")
+    assert (site.effects(), site.found("injected")) == (0, [])
+
+
+async def test_a_click_as_the_prompt_appears_approves_nothing_but_the_keyboard_can(
+    stack, site, dispatcher, page
+):
+    await page.evaluate("""() => void client.on("approvals", () => {
+        document.querySelector("farcall-approvals").shadowRoot.querySelector(".approve")?.click();
+    })""")
+    call_id = await dispatcher.submit(stack.session, "effect", {})
+    await page.get_by_role("button", name="Approve", disabled=False).wait_for()
+    await page.evaluate("client.consents()")
+    assert len(await dispatcher.approvals(stack.session)) == 1
+
+    for key in ("Tab", "Tab", "Enter"):
+        await page.keyboard.press(key)
+    assert (await dispatcher.wait(call_id)).status == "succeeded"
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+async def test_a_prompt_is_accessible_and_takes_a_theme(
+    stack, dispatcher, page, accessibility_faults, scheme
+):
+    await page.evaluate("(scheme) => (document.documentElement.style.colorScheme = scheme)", scheme)
+    await page.evaluate("document.body.style.background = 'Canvas'")
+    await dispatcher.submit(stack.session, "effect", {"items": [{"n": 1}], "text": "a\u200b"}, purpose="Test")
+    approve = page.get_by_role("button", name="Approve", disabled=False)
+    await approve.wait_for()
+    assert "wants to run effect" in await page.get_by_role("status").text_content()
+    assert await accessibility_faults(page) == []
+    await page.add_style_tag(content="farcall-approvals { --farcall-accent: rgb(1, 2, 3) }")
+    assert await approve.evaluate("(button) => getComputedStyle(button).backgroundColor") == "rgb(1, 2, 3)"
+
+
+async def test_consent_is_remembered_until_it_is_revoked(stack, dispatcher, page):
+    await page.evaluate("""client.registerTool({
+        name: "locate", consent: { message: "Share it?", categories: ["location"] }, execute: () => "here",
+    }).ready""")
+    call_id = await dispatcher.submit(stack.session, "locate", {})
+    await page.get_by_label("Always allow: location").check()
+    await page.get_by_role("button", name="Allow").click()
+    assert (await dispatcher.wait(call_id)).result == "here"
+    assert (await dispatcher.call(stack.session, "locate", {})).result == "here"
+    assert [each["category"] for each in await page.evaluate("client.consents()")] == ["location"]
+
+    assert await page.evaluate("client.revokeConsent('location')") == []
+    await dispatcher.submit(stack.session, "locate", {})
+    await page.get_by_text("Share it?").wait_for()
+
+
+async def test_a_callback_cannot_approve_by_accident_and_hears_when_it_is_too_late(
+    stack, site, dispatcher, page
+):
+    await page.evaluate("""() => {
+        const own = connect({ ...options, token, onApproval(approval, { signal }) {
+            signal.onabort = () => record({ event: "closed", tool: approval.tool });
+            return { approved: "false" };
+        }});
+        own.on("error", ({ code }) => record({ event: "error", code }));
+        return own.ready;
+    }""")
+    call_id = await dispatcher.submit(stack.session, "effect", {})
+    await site.event("error", code="approval_failed")
+    assert await dispatcher.cancel(call_id)
+    await site.event("closed", tool="effect")
+    assert site.effects() == 0
