@@ -1,0 +1,3 @@
+from farcall_cli import main
+
+main()

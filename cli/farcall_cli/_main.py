@@ -1,0 +1,56 @@
+"""Finds the command that was asked for, and imports no other."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from farcall_cli._common import errors_as_messages
+
+COMMANDS = {
+    "demo": "Run the whole round trip in this terminal.",
+    "dev": "Run all that development needs, on loopback.",
+    "gateway": "Run one gateway.",
+    "call": "Call a tool, and print how the call ended.",
+    "approvals": "List, show and answer approvals; revoke grants and consent.",
+    "policy": "Check, explain, apply and show policy.",
+    "token": "Mint a token.",
+}
+"""The command NAME is the Typer `app`, or else the function NAME, of the module `_NAME`."""
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"farcall {version('farcall')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Let an agent on a server await a tool on the user's device."""
+
+
+def main() -> None:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    with errors_as_messages():
+        for name, summary in COMMANDS.items():
+            if name != asked:
+                app.command(name, help=summary)(lambda: None)  # only ever listed
+            elif hasattr(module := import_module(f"farcall_cli._{name}"), "app"):
+                app.add_typer(module.app, name=name)
+            else:
+                app.command(name)(getattr(module, name))
+        app(prog_name="farcall")
