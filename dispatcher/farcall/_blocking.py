@@ -83,6 +83,7 @@ class BlockingDispatcher:
     submit = _blocking(Dispatcher.submit)
     wait = _blocking(Dispatcher.wait)
     outcome = _blocking(Dispatcher.outcome)
+    find = _blocking(Dispatcher.find)
     cancel = _blocking(Dispatcher.cancel)
     late_result = _blocking(Dispatcher.late_result)
     tools = _blocking(Dispatcher.tools)

@@ -19,7 +19,7 @@ from farcall._outcome import Outcome
 from farcall._policy import Policy
 from farcall._schemas import check_declaration
 from farcall._settings import Settings
-from farcall._submission import Arguments, CallOptions, Request, check_text
+from farcall._submission import Arguments, CallOptions, Request, check_text, key_digest
 from farcall._tools import Consent, Effect, Tool
 from farcall._views import ClientInfo
 from farcall._waiting import OnProgress, unknown_call
@@ -142,6 +142,14 @@ class Dispatcher:
         if reply[0] == b"unknown_call":
             raise unknown_call(call_id)
         return Outcome.from_json(reply[1]) if reply[0] == b"ended" else None
+
+    async def find(self, session: str, key: str) -> str | None:
+        """The id of the call that was made with this key, if any. It never makes one."""
+        node = self._open.node
+        partition = node.layout.partition(check_session(session))
+        name = node.layout.key("key", partition, digest=key_digest(session, key))
+        stored: bytes | None = await node.command(partition, "GET", name)
+        return stored.split()[0].decode() if stored else None
 
     async def cancel(self, call_id: str, *, session: str | None = None, by: str | None = None) -> bool:
         """End a call that has not started, or signal one that has. True if it is now sure never to start."""

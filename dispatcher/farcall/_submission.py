@@ -110,9 +110,13 @@ class Request:
         if (text := options.get("user")) is not None:
             call["user"] = check_text("user", text)
         if (text := options.get("key")) is not None:
-            call["key"] = _short_digest([call["session"], check_text("key", text, 1024)])
+            call["key"] = key_digest(call["session"], text)
             asked = [call.get(name) for name in ("tool", "caller", "target", "purpose", "user")]
             call["request"] = _short_digest([*asked, str(self.problem) if self.problem else self.arguments])
+
+
+def key_digest(session: str, key: str) -> str:
+    return _short_digest([session, check_text("key", key, 1024)])
 
 
 def _short_digest(value: list[Any]) -> str:
