@@ -76,7 +76,8 @@ def _read_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _read_float(literal: str) -> float | _Flaw:
+def read_float(literal: str) -> float | _Flaw:
+    """A JSON parser's `parse_float`. A literal that would change becomes something that `freeze` refuses."""
     number = float(literal)
     if math.isinf(number):
         return _Flaw("is a number too large to represent")
@@ -91,9 +92,7 @@ def _read_int(literal: str) -> int | _Flaw:
     return int(literal) if len(literal) < 20 else _Flaw(_ROUNDED)
 
 
-_decode = json.JSONDecoder(
-    object_pairs_hook=_read_object, parse_float=_read_float, parse_int=_read_int
-).decode
+_decode = json.JSONDecoder(object_pairs_hook=_read_object, parse_float=read_float, parse_int=_read_int).decode
 
 
 class _Copier:

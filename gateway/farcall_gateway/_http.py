@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from farcall import FarcallError, InvalidRequest
+from farcall._values import read_float
 from farcall_gateway._auth import Identity
 from farcall_gateway._frames import describe
 from farcall_gateway._services import Services
@@ -88,7 +89,9 @@ async def read_model(request: Request, model: type[Model], limit: int = 64 * 102
     """FastAPI's own reading comes before authentication, has no limit, and keeps the last of a repeated key."""
     body = await read_body(request, limit)
     try:
-        return model.model_validate(json.loads(body, object_pairs_hook=_without_repeats))
+        return model.model_validate(
+            json.loads(body, object_pairs_hook=_without_repeats, parse_float=read_float)
+        )
     except ValidationError as error:
         raise InvalidRequest(describe(error)) from None
     except (ValueError, RecursionError) as error:
