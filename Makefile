@@ -1,0 +1,45 @@
+# Needs only Python 3.11 to 3.13. Choose one with `make PYTHON=python3.13 test`.
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+
+.PHONY: demo dev install test check lock
+
+demo: $(VENV)/.runtime
+	@$(BIN)/farcall demo
+
+dev: $(VENV)/.runtime
+	@$(BIN)/farcall dev $(ARGS)
+
+install: $(VENV)/.everything
+
+# A test whose server is not on PATH is skipped, and named at the end.
+test: $(VENV)/.everything
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+check: $(VENV)/.everything
+	$(PIP) check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Run it after changing dependencies. Pins that still fit stay; `make lock ARGS=--upgrade` moves them.
+lock: | $(BIN)/python
+	@test -x $(BIN)/uv || $(PIP) install -q uv
+	$(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
+		--no-header --no-annotate -o requirements.lock $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "farcall needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) install -q -c requirements.lock -e .
+	@touch $@
+
+$(VENV)/.everything: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) install -q --no-deps -r requirements.lock -e .
+	@touch $@ $(VENV)/.runtime
