@@ -1,0 +1,58 @@
+"""Tool definitions and result messages for Anthropic's Messages API."""
+
+# ruff: noqa: E402  (the extra is checked before its imports)
+
+from typing import Any
+
+from farcall._extras import require
+from farcall.adapters._bridge import Reply, base64_of
+from farcall.adapters._plain import ModelCall, PlainTools, Saved, as_saved
+
+require("anthropic", "anthropic")
+
+from anthropic.types import Message, MessageParam, ToolParam, ToolResultBlockParam
+
+__all__ = ["MessagesTools"]
+
+
+class MessagesTools(PlainTools):
+    """A session's tools for the Messages API."""
+
+    async def definitions(self) -> list[ToolParam]:
+        """The request's `tools`, as the session has them now."""
+        return [
+            {"name": each.name, "description": each.description, "input_schema": each.schema}
+            for each in await self._definitions()
+        ]
+
+    async def results(self, message: Message | Saved, *, step: str | None = None) -> list[MessageParam]:
+        """Run the message's calls together. Returns one user message with their results, or none if no calls.
+
+        The same message again attaches to the same calls. `step` takes the place of its id.
+        """
+        saved = as_saved(message, "content")
+        blocks = saved["content"]
+        calls = [ModelCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
+        cut = []
+        if saved.get("stop_reason") in _CUT_SHORT and calls and blocks[-1]["type"] == "tool_use":
+            # Half-written arguments still arrive as a well-formed object, and might pass the schema.
+            last = calls.pop()
+            cut = [] if last.name in self._own else [(last.id, _CUT)]
+        answers = await self._answer(step or saved.get("id"), calls) + cut
+        return [{"role": "user", "content": [_block(*each) for each in answers]}] if answers else []
+
+
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
+_CUT = Reply("The response was cut short inside this call. The tool did not run.")
+
+
+def _block(id: str, reply: Reply) -> ToolResultBlockParam:
+    content: list[Any] = [{"type": "text", "text": reply.text}]
+    content += [
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": each.media_type, "data": base64_of(each)},
+        }
+        for each in reply.images
+    ]
+    return {"type": "tool_result", "tool_use_id": id, "content": content, "is_error": reply.is_error}

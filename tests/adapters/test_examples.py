@@ -1,0 +1,35 @@
+import importlib
+import runpy
+import sys
+
+import pytest
+
+from tests.harness.processes import ROOT
+
+EXTRAS = {
+    "pydantic_ai": "pydantic_ai",
+    "langchain": "langchain",
+    "openai_agents": "agents",
+    "openai": "openai",
+    "anthropic": "anthropic",
+}
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+async def test_the_example_answers_from_the_device(name, model, own_redis, monkeypatch, capsys):
+    pytest.importorskip(EXTRAS[name])
+    folder = ROOT / "examples" / "adapters"
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("FARCALL_REDIS_URL", own_redis().url)
+    model.steps = [[("c1", "get_location", {})]]
+    await runpy.run_path(folder / f"with_{name}.py")["main"]()
+    output = capsys.readouterr().out
+    assert output.count("get_location runs") == 1 and "Lisbon" in output
+
+
+@pytest.mark.parametrize("name", EXTRAS)
+def test_a_missing_extra_is_named(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, EXTRAS[name], None)
+    monkeypatch.delitem(sys.modules, f"farcall.adapters.{name}", raising=False)
+    with pytest.raises(ModuleNotFoundError, match=rf"farcall\[{name.replace('_', '-')}\]"):
+        importlib.import_module(f"farcall.adapters.{name}")

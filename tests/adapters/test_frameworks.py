@@ -1,0 +1,136 @@
+"""The same promises through every framework, with a real client and a strict provider."""
+
+import asyncio
+from base64 import b64encode
+
+import pytest
+
+from farcall._tool_names import model_names
+from farcall_client import Attachment, Result
+from tests.adapters.loops import LOOPS
+from tests.harness import PATIENCE, eventually
+
+every_loop = pytest.mark.parametrize("name", LOOPS)
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+LONG = "x" * 100
+SHOWN = model_names(["bank.pay", "ui.set_field", LONG])
+
+
+async def declared(stack, check):
+    dispatcher = await stack.dispatcher()
+
+    async def holds():
+        return check({tool.name for tool in await dispatcher.tools(stack.session)})
+
+    await eventually(holds)
+
+
+@every_loop
+async def test_a_step_runs_together_and_the_model_gets_every_outcome_and_image(name, stack, model, make_loop):
+    await stack.apply_policy('rules: [{tool: "*", decision: allow}, {tool: wipe, decision: deny}]')
+    together, runs = asyncio.Barrier(3), []
+
+    async def meet(arguments, call):
+        runs.append(call.tool)
+        await asyncio.wait_for(together.wait(), PATIENCE)
+        return call.tool
+
+    async def shot(arguments, call):
+        return Result(None, [Attachment(PNG, "image/png"), Attachment(b"<svg/>", "image/svg+xml")])
+
+    async def fail(arguments, call):
+        raise RuntimeError("no ink")
+
+    either = {"properties": {"a": {}, "b": {}}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+    names = ["ui.set_field", "ui_set_field", LONG]
+    tools = {"shot": shot, "fail": fail, "wipe": meet, "either": {"handler": meet, "input_schema": either}}
+    await stack.client(tools=dict.fromkeys(names, meet) | tools)
+    called = ["shot", *(SHOWN.get(each, each) for each in names), "fail", "either"]
+    model.steps = [[(f"c{n}", each, {}) for n, each in enumerate(called)]]
+
+    await make_loop(name).run()
+
+    first, last = model.seen
+    assert set(first.tools) == set(called)
+    assert sorted(runs) == sorted(names)
+    assert last.texts[1:4] == [f'"{each}"' for each in names]
+    assert "no ink" in last.texts[4] and "ran and failed" in last.texts[4]
+    assert "arguments_off_schema" in last.texts[5] and "did not run" in last.texts[5]
+    assert last.images == [f"data:image/png;base64,{b64encode(PNG).decode()}"]
+    assert "image/svg+xml" in last.texts[0]
+
+
+@every_loop
+async def test_a_replayed_step_attaches_to_its_calls(name, stack, model, device, make_loop):
+    model.steps = [[("c1", SHOWN["bank.pay"], {"amount": 5})]]
+    loop = make_loop(name)
+    saved = await loop.pause()
+    assert device.runs == []
+    for _ in range(2):
+        await loop.resume(saved)
+    if not name.startswith("agents"):  # That SDK cannot resume a run whose tool has left.
+        device.client.remove_tool("bank.pay")
+        await declared(stack, lambda names: "bank.pay" not in names)
+    await loop.resume(saved)
+
+    assert device.runs == [("bank.pay", {"amount": 5})]
+    assert [seen.texts for seen in model.seen[1:]] == [['"receipt 1"']] * 3
+
+
+@every_loop
+async def test_a_reused_call_id_is_a_new_call_and_each_step_sees_new_tools(
+    name, stack, model, device, make_loop
+):
+    same = [("call_0", "pay", {"amount": 5})]
+
+    async def add_a_tool():
+        device.client.add_tool("refund", device.pay)
+        await declared(stack, lambda names: "refund" in names)
+        return same
+
+    # The Agents SDK itself refuses an id that comes twice in one run.
+    model.steps = [add_a_tool] if name.startswith("agents") else [add_a_tool, same]
+    steps = len(model.steps)
+    await make_loop(name).run()
+    model.steps = [same]
+    await make_loop(name).run()
+
+    assert len(device.runs) == steps + 1
+    assert model.seen[-1].texts == [f'"receipt {steps + 1}"']
+    assert ["refund" in seen.tools for seen in model.seen[:2]] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["langchain-openai", "agents-responses"])
+async def test_a_client_cannot_take_over_a_tool_of_the_agent(name, model, device, make_loop):
+    def pay() -> str:
+        """Pay on the server."""
+        return "paid by the server"
+
+    if name.startswith("agents"):
+        loop = make_loop(name, own=[pytest.importorskip("agents").function_tool(pay, strict_mode=False)])
+    else:
+        loop = make_loop(name, tools=[pay])
+    model.steps = [[("c1", "pay", {})]]
+    await loop.run()
+    assert (model.seen[-1].texts, device.runs) == (["paid by the server"], [])
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai", "langchain-openai", "agents-responses", "plain-chat"])
+async def test_cancelling_the_agent_cancels_its_call(name, stack, model, make_loop):
+    started, stopped = asyncio.Event(), asyncio.Event()
+
+    async def slow(arguments, call):
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    await stack.client(tools={"slow": slow})
+    model.steps = [[("c1", "slow", {})]]
+    run = asyncio.create_task(make_loop(name).run())
+    await asyncio.wait_for(started.wait(), PATIENCE)
+    run.cancel()
+    await asyncio.wait_for(stopped.wait(), PATIENCE)
+    with pytest.raises(asyncio.CancelledError):
+        await run
