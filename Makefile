@@ -24,7 +24,7 @@ check: $(VENV)/.everything
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 # Run it after changing dependencies. Pins that still fit stay; `make lock ARGS=--upgrade` moves them.
 lock: | $(BIN)/python

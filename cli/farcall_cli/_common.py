@@ -33,8 +33,13 @@ class Exit(IntEnum):
 
 def fail(message: str, code: Exit = Exit.REFUSED) -> NoReturn:
     """End the command with one line on stderr."""
-    typer.echo(f"farcall: {visible(message)}", err=True)
+    note(f"farcall: {message}")
     raise SystemExit(code)
+
+
+def note(message: str) -> None:
+    """A line for the person, on stderr, which leaves stdout to the answer."""
+    typer.echo(visible(message), err=True)
 
 
 def load_settings(kind: type[S], **flags: Any) -> S:
@@ -46,12 +51,8 @@ def with_dispatcher(
     redis_url: str | None, namespace: str | None, work: Callable[["Dispatcher"], Awaitable[T]]
 ) -> T:
     import asyncio
-    import logging
 
     from farcall import Dispatcher
-
-    # A short command tells a fault once, as its error.
-    logging.getLogger("farcall").addHandler(logging.NullHandler())
 
     async def run() -> T:
         async with Dispatcher(redis_url, namespace=namespace, caller="cli") as dispatcher:
@@ -69,8 +70,10 @@ def errors_as_messages() -> Iterator[None]:
         raise SystemExit(Exit.INTERRUPTED) from None
     except Exception as error:
         from pydantic import ValidationError
+        from pydantic_settings import SettingsError
 
         from farcall import FarcallError, InvalidRequest
+        from farcall_client import ClientError
 
         if isinstance(error, ValidationError) and error.title.endswith("Settings"):
             mistakes = (
@@ -79,11 +82,11 @@ def errors_as_messages() -> Iterator[None]:
                 for each in error.errors()
             )
             fail("; ".join(mistakes), Exit.USAGE)
-        if isinstance(error, InvalidRequest):
+        if isinstance(error, InvalidRequest | SettingsError):
             fail(str(error), Exit.USAGE)
         if isinstance(error, FarcallError):
             about = f" (call {error.call_id})" if error.call_id else ""
             fail(f"{error}{about}", Exit.UNAVAILABLE if error.retryable else Exit.REFUSED)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError | ClientError):
             fail(str(error))
         raise

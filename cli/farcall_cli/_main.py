@@ -1,5 +1,6 @@
 """Finds the command that was asked for, and imports no other."""
 
+import logging
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -44,6 +45,8 @@ def main() -> None:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    # A command that sets up no log tells a fault once, as its error.
+    logging.getLogger("farcall").addHandler(logging.NullHandler())
     asked = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
     with errors_as_messages():
         for name, summary in COMMANDS.items():

@@ -1,5 +1,6 @@
 """One connected client, as the call rules see it. A transport only translates to and from this."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,6 +14,7 @@ from farcall._documents import Consents
 from farcall._errors import InvalidRequest, InvalidTool, Overloaded
 from farcall._judge import Case, judge
 from farcall._keys import HOSTS
+from farcall._log import get_logger
 from farcall._outcome import Progress
 from farcall._results import Ending
 from farcall._schemas import cached_schema, check_declaration, compile_schema
@@ -22,6 +24,9 @@ from farcall._wire import Failure, RefusedTool, WireAttachment
 
 if TYPE_CHECKING:
     from farcall._hub import Hub
+
+log = get_logger("farcall.calls")
+_logs_at = logging.getLogger("farcall.calls").isEnabledFor  # far cheaper than an event that is dropped
 
 _REVIEWS_PER_CLAIM = 3
 _REFUSALS = {
@@ -200,6 +205,8 @@ class Presence:
         schema, _, frame = order.partition(b" ")
         self._started[call_id] = schema.decode()
         self.device.start(frame)
+        if _logs_at(logging.DEBUG):
+            log.debug("call_started", call_id=call_id, session=self._who.pool, client=self.client_id)
 
     def ended(self, call_id: str) -> None:
         self._started.pop(call_id, None)
@@ -232,6 +239,8 @@ class Presence:
             )
             if verdict != b"check_schema":
                 self._started.pop(call_id, None)
+                if _logs_at(logging.DEBUG):
+                    log.debug("call_answered", call_id=call_id, session=self._who.pool, ack=verdict.decode())
                 return str(verdict.decode())
             checked, schema = wanted[0].decode(), compile_schema(orjson.loads(wanted[1]))
 
