@@ -33,11 +33,14 @@ def redis_server(backend):
 
 @pytest.fixture
 def own_redis(tmp_path_factory):
-    """`own_redis(appendonly="yes", appendfsync="always")` starts a server for this test alone."""
+    """`own_redis(appendonly="yes", appendfsync="always")` starts a server for this test alone.
+
+    `own_redis(SentinelGroup)` and `own_redis(Cluster, replicas=1)` start those.
+    """
     servers = []
 
-    def start(**config):
-        servers.append(RedisServer(tmp_path_factory.mktemp("redis"), **config))
+    def start(kind=RedisServer, **config):
+        servers.append(kind(tmp_path_factory.mktemp("redis"), **config))
         return servers[-1].start()
 
     yield start

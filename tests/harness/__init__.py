@@ -18,18 +18,22 @@ from tests.harness.proxy import Proxy
 from tests.harness.raw_client import RawClient
 from tests.harness.redis_server import RedisServer
 from tests.harness.stack import ALLOW_ALL, Stack
+from tests.harness.topologies import Cluster, SecuredServer, SentinelGroup
 from tests.harness.waiting import PATIENCE, eventually
 
 __all__ = [
     "ALLOW_ALL",
     "PATIENCE",
     "ClientProcess",
+    "Cluster",
     "GatewayProcess",
     "GatewayTask",
     "Process",
     "Proxy",
     "RawClient",
     "RedisServer",
+    "SecuredServer",
+    "SentinelGroup",
     "Stack",
     "eventually",
     "free_port",

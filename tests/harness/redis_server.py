@@ -6,9 +6,14 @@ import sys
 import time
 
 import pytest
+import redis
 
-from tests.harness.processes import Process, free_port
+from tests.harness.processes import ROOT, Process, free_port
 from tests.harness.waiting import PATIENCE
+
+# `make servers` puts these here. They stay off PATH, where each would hide the system's redis-server.
+VALKEY = str(ROOT / ".servers/valkey/bin/valkey-server")
+REDIS_8 = str(ROOT / ".servers/redis8/bin/redis-server")
 
 
 class RedisServer:
@@ -25,7 +30,7 @@ class RedisServer:
         self.process = None
 
     def command(self):
-        path = shutil.which(self.program) or pytest.skip(f"{self.program} is not on PATH")
+        path = shutil.which(self.program) or pytest.skip(f"{self.program} is not installed")
         command = [path, "--bind", "127.0.0.1", "--port", self.port, "--dir", self.directory]
         for name, value in self.config.items():
             command += [f"--{name.replace('_', '-')}", *(str(value).split() or [""])]
@@ -57,6 +62,12 @@ class RedisServer:
         """kill -9 if it is running, then start on the same port and files."""
         self.kill()
         return self.start()
+
+    def ask(self, *command):
+        """Run one command on a connection of its own, blocking. Bytes come back as text."""
+        options = {"protocol": 2, "decode_responses": True, "socket_timeout": PATIENCE, "retry": None}
+        with redis.Redis("127.0.0.1", self.port, **options) as client:
+            return client.execute_command(*command)
 
     def _answers(self):
         try:
