@@ -1,7 +1,7 @@
 -- Accept a call that Python has judged: end it, park it for approval, queue it or start it. Safe to resend.
 -- `view` is the stamp of the cached view that it was judged on, or empty if the view was just read.
 -- Returns: {accepted, outcome?} | {existing, call id, status?} | {key_conflict, call id} | {moved}
---          | {too_many_calls} | {too_many_bytes}
+--          | {too_many_calls} | {too_many_bytes} | {fenced}
 -- Events: call_ended | approval_requested | call_queued | call_started
 -- Uses: judgement
 local call, judgement = cjson.decode(ARGV[1]), cjson.decode(ARGV[2])
@@ -10,7 +10,12 @@ local view, preferred, arguments, output_schema = ARGV[3], ARGV[4], ARGV[5], ARG
 local own, revision, host_revision, labels, keyed = unpack(redis.call('MGET',
   call_key(call.id), revision_key(call.session), revision_key(HOSTS), labels_key(call.session),
   key_key(call.key or '')))
-if own then return { 'accepted', redis.call('LINDEX', outcome_key(call.id), 0) } end
+if own then return { 'accepted', redis.call('LINDEX', outcome_key(call.id), 0) or nil } end
+if call.run then
+  if redis.call('HGET', run_key(call.run), 'fence') ~= call.fence then return { 'fenced' } end
+  local id = redis.call('HGET', step_key(call.run), 'call:' .. call.slot)
+  if id then return { 'existing', id, '' } end
+end
 if keyed then
   local id, request, status = string.match(keyed, '^(%S+) (%S+) ?(%S*)$')
   if request ~= call.request then return { 'key_conflict', id } end
@@ -25,6 +30,7 @@ end
 call.state, call.submitted_ms = 'new', now
 adopt(call, judgement)
 if judgement.reason then
+  if call.run then join_run(call) end
   call.waiters = nil -- the submitter gets the outcome in the reply
   return { 'accepted', conclude(call, judgement.reason, { message = judgement.message, arguments = arguments }) }
 end
@@ -42,6 +48,7 @@ redis.call('HSET', payload_key(call.id), 'arguments', arguments, 'output_schema'
 redis.call('ZADD', open_key(call.session), now_us, call.id)
 if call.pool == HOSTS then redis.call('ZADD', open_key(HOSTS), now_us, call.id) end
 if call.key then redis.call('SET', key_key(call.key), call.id .. ' ' .. call.request) end
+if call.run then join_run(call) end
 if judgement.approval then
   ask(call, judgement.approval)
 else
