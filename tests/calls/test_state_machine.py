@@ -6,7 +6,7 @@ from hashlib import sha1
 
 import pytest
 import redis
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -32,7 +32,7 @@ class Calls(RuleBasedStateMachine):
         super().__init__()
         self.redis, self.edges = connection, edges
         self.layout = Layout(secrets.token_hex(6), 1)
-        self.microseconds = 1_800_000_000_000_000
+        self.microseconds = 10**15  # In the past, so that no event counts as old enough to trim.
         self.policy = 1
         self.count = 0
         self.calls = []
@@ -235,6 +235,7 @@ def test_the_scripts_do_only_what_the_table_allows(any_stack, connection):
     seeded = settings(
         derandomize=True,
         database=None,
+        phases=[Phase.generate],  # Shrinking a history takes minutes.
         deadline=None,
         max_examples=100 if any_stack.server.real else 3,
         stateful_step_count=40,
