@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from pydantic import BaseModel, Field, ValidationError
@@ -22,6 +22,7 @@ from farcall_cli._private_redis import ON_FAKEREDIS, free_port, given_url, priva
 from farcall_cli._serving import LOOPBACK, Origins, Port, listen, run_until_stopped, serving, url_of
 from farcall_client import Client
 from farcall_gateway import Gateway, GatewaySettings, mint_token
+from farcall_gateway._playground import add_playground
 
 SESSION, USER = "sample", "you"
 
@@ -84,9 +85,11 @@ async def _run(
         running = Dev(parts, url_of(listener), secret)
         running.facts["Gateway"] = running.url
         redis_url = redis_url or await _start_redis(running, directory, kept)
-        given: dict[str, Any] = settings.model_dump(exclude_unset=True)
-        gateway = Gateway(GatewaySettings(**given | {"redis_url": redis_url, "secret": secret}))
+        given = settings.model_dump(exclude_unset=True) | {"redis_url": redis_url, "secret": secret}
+        gateway = Gateway(load_settings(GatewaySettings, **given))
         _describe_settings(running, gateway.settings, generated=settings.secret is None)
+        add_playground(gateway.app, secret)
+        running.facts["Playground"] = f"{running.url}/playground"
 
         await parts.enter_async_context(serving(gateway, listener))
         await _ensure_policy(running, gateway)

@@ -1,0 +1,99 @@
+import json
+import re
+import signal
+from datetime import datetime
+
+import pytest
+import redis
+
+from farcall import Dispatcher
+from farcall_client import Client
+from farcall_gateway import mint_token
+from tests.harness import eventually, free_port
+
+
+async def start_dev(shell, port=0, **env):
+    dev = shell.start("dev", "--port", port, **env)
+    await dev.prints("Bearer")
+    return dev
+
+
+def blocks(dev):
+    """What it says to paste: the call by command, and the call by curl."""
+    return re.findall(r"(?:^ {4}.*\n)+", dev.out, re.MULTILINE)
+
+
+def exported(dev, name):
+    return re.search(f"export FARCALL_{name}=(.*)", dev.out)[1]
+
+
+async def paste(shell, block):
+    code, out, err = await shell.spawn("sh", "-c", block).ended()
+    assert (code, err) == (0, "")
+    return json.loads(out)
+
+
+async def test_what_dev_prints_makes_a_first_call_and_still_does_after_a_restart(shell, program):
+    program("redis-server"), program("curl")
+    port = free_port()
+    dev = await start_dev(shell, port)
+    assert "applied a development policy" in dev.out
+    by_command, by_curl = blocks(dev)
+    assert datetime.fromisoformat(await paste(shell, by_command))
+    first = await paste(shell, by_curl)
+    assert first["status"] == "succeeded"
+
+    with redis.Redis.from_url(exported(dev, "REDIS_URL"), decode_responses=True) as plain:
+        assert plain.config_get("bind", "appendonly") == {"bind": "127.0.0.1", "appendonly": "yes"}
+    assert (shell.folder / f".farcall/dev-{port}").stat().st_mode & 0o077 == 0
+
+    dev.signal(signal.SIGINT)
+    assert (await dev.ended()).code == 0
+    assert "redis_unreachable" not in dev.err
+    assert shell.processes() == []
+
+    again = await start_dev(shell, port)
+    assert "applied" not in again.out
+    assert (await paste(shell, by_curl))["status"] == "succeeded"
+    async with Dispatcher(exported(again, "REDIS_URL")) as dispatcher:
+        assert (await dispatcher.wait(first["call_id"])).result == first["result"]
+
+
+async def test_on_fakeredis_dev_says_so_and_its_policy_asks_before_a_payment(shell):
+    dev = await start_dev(shell, PATH=str(shell.folder))
+    assert "fakeredis, so nothing is kept" in dev.out
+    assert datetime.fromisoformat(await paste(shell, blocks(dev)[0]))
+
+    url = re.search(r"http://127.0.0.1:\d+", dev.out)[0]
+    client = Client(url, mint_token(exported(dev, "SECRET"), user="ana", session="s"), connect_timeout=30)
+    client.add_tool("plain", lambda arguments, call: 1)
+    client.add_tool("pay", lambda arguments, call: 1, effect="pay")
+    async with client, Dispatcher(exported(dev, "REDIS_URL")) as dispatcher:
+        assert (await dispatcher.call("s", "plain")).status == "succeeded"
+        await dispatcher.submit("s", "pay")
+        assert [each.tool for each in await dispatcher.approvals("s")] == ["pay"]
+
+
+async def test_dev_keeps_a_policy_in_force_and_does_not_print_the_users_secret(cli, stack):
+    await stack.apply_policy("rules: [{tool: other, decision: allow}]")
+    dev = await start_dev(cli)
+    assert "version 1 was in force, and stays" in dev.out
+    assert stack.secret not in dev.out + dev.err
+    code, _, err = await cli.run("call", "sample", "get_time")
+    assert (code, "denied" in err) == (1, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL], ids=["hung_up", "killed"])
+async def test_redis_does_not_outlive_dev(shell, number):
+    dev = await start_dev(shell)
+    assert len(shell.processes()) > 1
+    dev.signal(number)
+    await dev.ended()
+    await eventually(lambda: not shell.processes())
+
+
+async def test_a_redis_that_will_not_start_is_named_with_its_last_words(shell):
+    (broken := shell.folder / "valkey-server").write_text("#!/bin/sh\necho out of disk\nexit 1\n")
+    broken.chmod(0o755)
+    ended = await shell.run("dev", "--port", 0, PATH=str(shell.folder))
+    assert (ended.code, ended.err) == (3, "farcall: valkey-server did not start: out of disk\n")
