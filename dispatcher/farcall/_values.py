@@ -203,6 +203,11 @@ def _too_deep(max_depth: int) -> _Refusal:
     return _Refusal(f"must be nested at most {max_depth} levels deep", too_large=True)
 
 
+def read_json(text: str) -> Any:
+    """JSON that holds arguments. Whatever is ambiguous becomes something that `freeze` refuses."""
+    return _decode(text)
+
+
 def _parse(text: str | bytes, max_bytes: int, max_depth: int) -> Any:
     if len(text) > max_bytes:
         raise _too_large(max_bytes)

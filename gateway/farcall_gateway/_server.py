@@ -19,6 +19,7 @@ class Server(uvicorn.Server):
 
     def __init__(self, gateway: Gateway, host: str = "127.0.0.1", port: int = 8000) -> None:
         self._gateway = gateway
+        gateway._services.owns_process = True
         config = uvicorn.Config(
             gateway.app,
             host=host,

@@ -40,6 +40,8 @@ class Services:
         self.emptied = asyncio.Event()
         """Set whenever the last connection closes."""
         self.draining = asyncio.Event()
+        self.owns_process = False
+        """Whether farcall's own server runs it, which drains it on a signal."""
         self._authenticate = authenticate
 
     @property

@@ -16,7 +16,7 @@ from farcall._submission import Arguments
 from farcall._tool_names import model_names
 from farcall._tools import Tool
 
-_IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 """What providers accept. Any other type would make them refuse the whole request."""
 
 _NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
@@ -62,7 +62,7 @@ class Reply:
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        images = tuple(each for each in outcome.attachments if each.media_type in _IMAGE_TYPES and each.data)
+        images = tuple(each for each in outcome.attachments if each.media_type in IMAGE_TYPES and each.data)
         return cls(outcome.for_model(), outcome.status is not Status.SUCCEEDED, images, outcome.call_id)
 
 
@@ -85,12 +85,16 @@ class Bridge:
         names = model_names(tool.name for tool in await self._dispatcher.tools(session))
         return next((real for real, shown in names.items() if shown == name), None)
 
+    async def resolve(self, session: str, name: str) -> str | None:
+        """As `real_name`, but a name that stands for itself is returned with no look at the session."""
+        return name if _shown(name) == name else await self.real_name(session, name)
+
     async def was_called(self, session: str, key: str) -> bool:
         return await self._dispatcher.find(session, key) is not None
 
     async def call(self, session: str, name: str, arguments: Arguments, key: str | None) -> Reply:
         """Run the model's call, or attach to it if `key` has made it before."""
-        real = name if _shown(name) == name else await self.real_name(session, name)
+        real = await self.resolve(session, name)
         try:
             outcome = await self._dispatcher.call(session, real or name, arguments, key=key, **self._options)
         except OutcomeGone as error:

@@ -1,0 +1,47 @@
+"""A protocol's own name for an open call, by which any process can cancel it.
+
+Unlike a key, an alias may be used again for a new call. A cancellation can overtake the call that it names, so
+each side writes the alias and reads what the other left there, in one command.
+"""
+
+from contextlib import suppress
+from hashlib import sha256
+
+from farcall._dispatcher import Dispatcher
+from farcall._errors import UnknownCall
+from farcall._redis.pipe import Argument
+from farcall._tools import MAX_TIMEOUT
+
+_CANCELLED = b"cancelled"
+_CANCELLED_SECONDS = 30
+
+
+class Alias:
+    def __init__(self, dispatcher: Dispatcher, session: str, name: str, *, by: str) -> None:
+        self._dispatcher, self._session, self._by = dispatcher, session, by
+        self._node = node = dispatcher._open.node
+        self._partition = node.layout.partition(session)
+        digest = sha256(ascii((session, by, name)).encode()).hexdigest()[:32]
+        self._key = node.layout.key("alias", self._partition, digest=digest)
+
+    async def bind(self, call_id: str) -> None:
+        """Name the call. If its cancellation came first, cancel it."""
+        if await self._swap(call_id, MAX_TIMEOUT) == _CANCELLED:
+            await self._cancel(call_id)
+
+    async def cancel(self) -> None:
+        earlier = await self._swap(_CANCELLED, _CANCELLED_SECONDS)
+        if earlier is not None and earlier != _CANCELLED:
+            await self._cancel(earlier.decode())
+
+    async def release(self) -> None:
+        await self._node.command(self._partition, "DEL", self._key)
+
+    async def _swap(self, value: Argument, seconds: int) -> bytes | None:
+        command = ("SET", self._key, value, "EX", seconds, "GET")
+        earlier: bytes | None = await self._node.command(self._partition, *command)
+        return earlier
+
+    async def _cancel(self, call_id: str) -> None:
+        with suppress(UnknownCall):
+            await self._dispatcher.cancel(call_id, session=self._session, by=self._by)

@@ -1,0 +1,110 @@
+"""`tools/call`: one request, one call through the dispatcher."""
+
+import asyncio
+import math
+from collections import deque
+from contextlib import suppress
+
+from mcp import types
+
+from farcall import FarcallError, InvalidRequest, Outcome, Overloaded, Progress, Started
+from farcall.adapters._bridge import Bridge
+from farcall_gateway._mcp.caller import Caller, Context, caller_of
+from farcall_gateway._mcp.translation import no_outcome, result_of
+
+KEY = "farcall/key"
+_DRAIN_GRACE = 3
+"""Seconds that a call still has once the gateway drains. The server gives a request five."""
+_UNSENT_REPORTS = 32
+
+
+async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    caller = caller_of(context)
+    last_words = caller.services.core.last_words
+    key = (params.meta or {}).get(KEY)
+    # A task of its own, so that a request that ends midway still learns which call it made.
+    submission = last_words.spawn(_submit(caller, params.name, key, context.request_id))
+    try:
+        call_id = await asyncio.shield(submission)
+        if isinstance(call_id, FarcallError):
+            # With a key, an earlier request may have run the tool, whatever happened to this one.
+            stored_nothing = isinstance(call_id, InvalidRequest | Overloaded)
+            sure = stored_nothing or (call_id.call_id is None and key is None)
+            return no_outcome(
+                call_id.code, str(call_id), Started.NO if sure else Started.MAYBE, call_id.call_id
+            )
+        try:
+            outcome = await _follow(caller, call_id, context)
+        except FarcallError as error:
+            return no_outcome(error.code, str(error), Started.MAYBE, call_id)
+    except asyncio.CancelledError:
+        # From 2026-07-28, closing the request is how a client cancels. Before that it means nothing.
+        if not caller.legacy and not caller.services.draining.is_set():
+            last_words.spawn(_cancel(caller, submission))
+        raise
+    if outcome is None:
+        return no_outcome("gateway_stopping", f"The call {call_id} is still open.", Started.MAYBE, call_id)
+    if alias := caller.alias(context.request_id):
+        last_words.spawn(alias.release())
+    return result_of(outcome, legacy=caller.legacy)
+
+
+async def _submit(caller: Caller, name: str, key: str | None, request_id: object) -> str | FarcallError:
+    dispatcher, session, user = caller.services.dispatcher, caller.session, caller.who.user
+    if caller.params.get("name") != name:  # The SDK keeps the last of a repeated key, and farcall none.
+        return InvalidRequest("The request repeats a key, so it can be read in two ways.")
+    try:
+        tool = await Bridge(dispatcher, {}).resolve(session, name) or name
+        arguments = caller.params.get("arguments")
+        call_id = await dispatcher.submit(session, tool, arguments, key=key, caller=user, user=user)
+    except FarcallError as error:
+        return error
+    if alias := caller.alias(request_id):
+        with suppress(FarcallError):  # The call exists, so its wait must report on it.
+            await alias.bind(call_id)
+    return call_id
+
+
+async def _cancel(caller: Caller, submission: asyncio.Task[str | FarcallError]) -> None:
+    if isinstance(call_id := await submission, str):
+        await caller.services.dispatcher.cancel(call_id, session=caller.session, by=caller.who.user)
+
+
+async def _follow(caller: Caller, call_id: str, context: Context) -> Outcome | None:
+    """Relay progress until the outcome. None if the gateway must stop first."""
+    services = caller.services
+    reports: deque[Progress] = deque(maxlen=_UNSENT_REPORTS)
+    woken = asyncio.Event()
+
+    def note(report: Progress) -> None:
+        reports.append(report)
+        woken.set()
+
+    async def grace() -> None:
+        await services.draining.wait()
+        await asyncio.sleep(_DRAIN_GRACE)
+
+    waiting = asyncio.create_task(services.dispatcher.wait(call_id, session=caller.session, on_progress=note))
+    stopping = asyncio.create_task(grace())
+    for task in (waiting, stopping):
+        task.add_done_callback(lambda _: woken.set())
+    report, sent = Progress(message="Waiting for approval, a client or the result."), -1.0
+    try:
+        while reports or not (waiting.done() or stopping.done()):
+            if not reports:
+                woken.clear()
+                try:
+                    async with asyncio.timeout(services.settings.heartbeat):
+                        await woken.wait()
+                except TimeoutError:
+                    reports.append(report)  # Clients can extend their timeout while progress comes.
+                continue
+            report = reports.popleft()
+            # MCP wants a number in every report, and a greater one each time.
+            sent = max(report.progress or 0.0, math.nextafter(sent, math.inf))
+            await context.session.report_progress(sent, report.total, report.message or None)
+        return waiting.result() if waiting.done() else None
+    finally:
+        waiting.cancel()
+        stopping.cancel()
+        await asyncio.gather(waiting, stopping, return_exceptions=True)

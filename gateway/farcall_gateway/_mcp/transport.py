@@ -1,0 +1,174 @@
+"""The SDK's stateless transport, and what it leaves out for the revisions that have a handshake.
+
+Those cancel with a request of their own, which may reach another gateway, and hear of list changes on a GET.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from importlib.metadata import version
+from secrets import token_urlsafe
+from typing import Any
+
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from sse_starlette.sse import AppStatus
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import StreamingResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from farcall import Unavailable
+from farcall._values import read_json
+from farcall_gateway._auth import Identity
+from farcall_gateway._http import read_body
+from farcall_gateway._mcp.caller import SCOPE_KEY, Caller
+from farcall_gateway._mcp.calling import call_tool
+from farcall_gateway._mcp.listing import Listeners, list_tools
+from farcall_gateway._services import Services
+
+_LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
+_UNBUFFERED = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+
+class Transport:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._body_bytes = 4 * services.settings.argument_bytes + 64 * 1024
+        self._listeners = Listeners()
+        self._server = _Server(
+            "farcall",
+            version=version("farcall"),
+            instructions="These tools run on the user's device. Some wait for the user's approval.",
+            on_list_tools=list_tools,
+            on_call_tool=call_tool,
+            on_subscriptions_listen=self._listeners.listen,
+        )
+        self._managers: dict[bool, asyncio.Future[StreamableHTTPSessionManager]] = {}
+        if services.owns_process:
+            # It would cut the SDK's streams at SIGTERM, before they could say how their calls stand.
+            AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
+
+    async def handle(self, who: Identity, session: str, request: Request, send: Send) -> None:
+        services, headers = self._services, request.headers
+        revision = headers.get("mcp-protocol-version")
+        legacy = revision is None or revision in HANDSHAKE_PROTOCOL_VERSIONS
+        body = await read_body(request, self._body_bytes)
+        method, params = _peek(body)
+        caller = Caller(services, who, session, legacy, headers.get("mcp-session-id"), params)
+        if method == "notifications/cancelled":
+            if alias := caller.alias(params.get("requestId")):
+                await alias.cancel()
+        elif services.draining.is_set():
+            raise Unavailable("The gateway is stopping. Nothing was started.", retry_after=1)
+        if request.method != "POST":
+            if not legacy or request.method != "GET" or "text/event-stream" not in headers.get("accept", ""):
+                raise HTTPException(405, "MCP requests are POSTs.", {"Allow": "POST"})
+            await self._stream_changes(caller, request, send)
+            return
+
+        # Plain JSON where no progress is wanted: the Python client refuses an event of over 1 MiB.
+        meta = params.get("_meta")
+        as_json = legacy and not (isinstance(meta, dict) and "progressToken" in meta)
+        manager = await self._manager(as_json)
+        scope, receive = {**request.scope, SCOPE_KEY: caller}, _replaying(body, request.receive)
+        if legacy and method == "initialize":
+            await manager.handle_request(scope, receive, _with_mcp_session(send))
+        elif as_json and method == "tools/call":
+            await _padded(manager, services.settings.heartbeat, scope, receive, send)
+        else:
+            await manager.handle_request(scope, receive, send)
+
+    async def _manager(self, as_json: bool) -> StreamableHTTPSessionManager:
+        """A running manager. It ends when the dispatcher closes."""
+
+        async def run(started: asyncio.Future[StreamableHTTPSessionManager]) -> None:
+            manager = StreamableHTTPSessionManager(
+                self._server, json_response=as_json, stateless=True, max_request_body_size=self._body_bytes
+            )
+            async with manager.run():
+                started.set_result(manager)
+                await asyncio.Event().wait()
+
+        if as_json not in self._managers:
+            self._managers[as_json] = asyncio.get_running_loop().create_future()
+            task = self._services.core.node.tasks.spawn(run(self._managers[as_json]))
+            task.add_done_callback(lambda _: self._managers.pop(as_json).cancel())
+        return await asyncio.shield(self._managers[as_json])
+
+    async def _stream_changes(self, caller: Caller, request: Request, send: Send) -> None:
+        async def events(ticks: AsyncIterator[bool]) -> AsyncIterator[bytes]:
+            yield _LIST_CHANGED  # The client may have read the list before this stream, or lost an earlier one.
+            async for changed in ticks:
+                if await request.is_disconnected():
+                    return
+                yield _LIST_CHANGED if changed else b": ping\n\n"
+
+        async with self._listeners.follow(caller) as ticks:
+            response = StreamingResponse(events(ticks), 200, _UNBUFFERED, "text/event-stream")
+            await response(request.scope, request.receive, send)
+
+
+def _peek(body: bytes) -> tuple[object, dict[str, Any]]:
+    """A message's method and params. Refusing what is no message is left to the SDK."""
+    message = None
+    with suppress(ValueError, RecursionError):
+        message = read_json(body.decode())
+    if not isinstance(message, dict):
+        return None, {}
+    params = message.get("params")
+    return message.get("method"), params if isinstance(params, dict) else {}
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _with_mcp_session(send: Send) -> Send:
+    """Gives the client a session id. It is stored nowhere, and only keeps clients' request ids apart."""
+
+    async def add(message: Message) -> None:
+        if message["type"] == "http.response.start" and message["status"] == 200:
+            message["headers"] = [*message["headers"], (b"mcp-session-id", token_urlsafe(16).encode())]
+        await send(message)
+
+    return add
+
+
+async def _padded(
+    manager: StreamableHTTPSessionManager, interval: float, scope: Scope, receive: Receive, send: Send
+) -> None:
+    """Sends spaces before a slow JSON answer, so that no proxy gives up while a person decides."""
+    answer: list[Message] = []
+
+    async def keep(message: Message) -> None:
+        answer.append(message)
+
+    handling = asyncio.create_task(manager.handle_request(scope, receive, keep))
+    try:
+        await asyncio.wait([handling], timeout=interval)
+        if slow := not handling.done():
+            headers = _UNBUFFERED | {"content-type": "application/json"}
+            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+            await send({"type": "http.response.start", "status": 200, "headers": raw})
+        while not handling.done():
+            await send({"type": "http.response.body", "body": b" ", "more_body": True})
+            await asyncio.wait([handling], timeout=interval)
+        handling.result()
+        for message in answer[1:] if slow else answer:
+            await send(message)
+    finally:
+        handling.cancel()
+        await asyncio.gather(handling, return_exceptions=True)
