@@ -1,0 +1,200 @@
+"""A session's chat, from the side of whoever talks to the agent. `_runs.py` is the workers' side."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from farcall._chat_events import (
+    CHAT_EVENT,
+    ChatEvent,
+    Draft,
+    Message,
+    MessagePage,
+    Run,
+    RunChanged,
+    Snapshot,
+)
+from farcall._errors import InvalidRequest, KeyConflict, Overloaded, UnknownAgent, UnknownRun
+from farcall._keys import check_session, new_run_id
+from farcall._node import Node
+from farcall._submission import check_text
+from farcall._values import BadValue, canonical, freeze
+from farcall._watching import Watchers
+
+DEFAULT_AGENT = "default"
+
+_AGENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_CURSOR = re.compile(r"(0|[1-9][0-9]{0,15})-(0|[1-9][0-9]{0,15})")
+_FEED_PAGE = 200
+
+
+def check_agent(name: str) -> str:
+    if not isinstance(name, str) or not _AGENT.fullmatch(name):
+        raise InvalidRequest(f"An agent's name is 1 to 64 letters, digits and _.- but got {name!r:.80}.")
+    return name
+
+
+def _check_cursor(cursor: str | None) -> str:
+    if cursor is not None and not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
+        raise InvalidRequest(f"{cursor!r:.60} is not a cursor that farcall gave.")
+    return cursor or ""
+
+
+class Chat:
+    """Messages to agents, and what comes of them. It is `dispatcher.chat`."""
+
+    def __init__(self, node: Node, watchers: Watchers) -> None:
+        self._node = node
+        self._watchers = watchers
+
+    async def send(
+        self,
+        session: str,
+        text: str,
+        *,
+        user: str,
+        agent: str = DEFAULT_AGENT,
+        key: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        interrupt: bool = False,
+    ) -> str:
+        """Store a message, and return the id of the run that will answer it, after those already open.
+
+        `key` makes it idempotent within the session. `context` is JSON for the agent, for this run only.
+        `interrupt` first cancels the session's open runs.
+        """
+        partition = self._partition(session)
+        encoded, frozen = self._check_message(text), self._check_context(context)
+        check_agent(agent), check_text("user", user)
+        named = "" if key is None else _digest(canonical([session, check_text("key", key, 1024)]))
+        request = _digest(canonical([agent, user, text, orjson.loads(frozen)])) if named else ""
+        inputs = (session, agent, user, named, request, "1" if interrupt else "", encoded, frozen)
+        match await self._node.run("send_message", partition, new_run_id(partition), *inputs):
+            case [b"accepted", run_id]:
+                return str(run_id.decode())
+            case [b"key_conflict", _]:
+                raise KeyConflict("This key was used in this session for another message.")
+            case [b"unknown_agent", *names]:
+                known = b", ".join(sorted(names)).decode()
+                raise UnknownAgent(f"No worker serves an agent {agent!r}. These are served: {known}.")
+        raise Overloaded(f"Session {session} has reached its limit of open runs.", retry_after=1)
+
+    async def run(self, session: str, run_id: str) -> Run:
+        """A run as it now is."""
+        return Run.model_validate(await self._record(session, run_id))
+
+    async def cursor_before(self, session: str, run_id: str) -> str:
+        """The cursor from which `follow` gives all of a run, beginning with its user's message."""
+        return (await self._record(session, run_id))["cursor"]
+
+    async def cancel(self, session: str, run_id: str, *, by: str) -> None:
+        """Stop a run and cancel its open calls. Once this returns it makes no more. Safe to repeat."""
+        inputs = (check_text("run_id", run_id), session, check_text("by", by))
+        if await self._node.run("cancel_run", self._partition(session), *inputs) == b"unknown_run":
+            raise _unknown_run(run_id)
+
+    async def wait(self, session: str, run_id: str) -> Run:
+        """A run, once it has ended."""
+        async with aclosing(self.follow(session)) as events:
+            async for event in events:
+                if isinstance(event, Snapshot) and (run := await self.run(session, run_id)).ended:
+                    return run
+                if isinstance(event, RunChanged) and event.run.id == run_id and event.run.ended:
+                    return event.run
+        raise AssertionError("the feed has no end")
+
+    async def messages(self, session: str, cursor: str | None = None, *, limit: int = 100) -> MessagePage:
+        """The messages after `cursor`, oldest first."""
+        if type(limit) is not int or not 1 <= limit <= 1000:
+            raise InvalidRequest(f"`limit` must be from 1 to 1000, but got {limit!r:.60}.")
+        partition, after = self._partition(session), _check_cursor(cursor)
+        key = self._node.layout.key("messages", partition, session=session)
+        start = f"({after}" if after else "-"
+        entries = await self._node.command(partition, "XRANGE", key, start, "+", "COUNT", limit + 1)
+        page = entries[:limit]
+        return MessagePage(
+            messages=_messages(page),
+            cursor=page[-1][0].decode() if page else cursor,
+            more=len(entries) > limit,
+        )
+
+    async def read(self, session: str, after: str | None = None) -> list[ChatEvent]:
+        """The feed's next events, if any. With no cursor, or one that is too old, a `Snapshot`."""
+        partition, after = self._partition(session), _check_cursor(after)
+        kind, *reply = await self._node.run("read_feed", partition, session, after, _FEED_PAGE)
+        if kind == b"snapshot":
+            return [_snapshot(*reply)]
+        return [
+            CHAT_EVENT.validate_python(orjson.loads(event) | {"cursor": cursor.decode()})
+            for cursor, (_, event) in reply[0]
+            if event
+        ]
+
+    async def follow(self, session: str, after: str | None = None) -> AsyncGenerator[ChatEvent]:
+        """Each event after the cursor, in order and once, for ever. Close it with `contextlib.aclosing`."""
+        async with self._watchers.watch(check_session(session)) as changed:
+            while True:
+                changed.clear()
+                events = await self.read(session, after)
+                for event in events:
+                    after = event.cursor
+                    yield event
+                if not events:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(self._node.settings.recheck_interval):
+                            await changed.wait()
+
+    def _partition(self, session: str) -> int:
+        return self._node.layout.partition(check_session(session))
+
+    async def _record(self, session: str, run_id: str) -> dict[str, str]:
+        partition = self._partition(session)
+        key = self._node.layout.key("run", partition, run_id=check_text("run_id", run_id))
+        fields = [each.decode() for each in await self._node.command(partition, "HGETALL", key)]
+        record = dict(zip(fields[::2], fields[1::2], strict=True))
+        if record.get("session") != session:
+            raise _unknown_run(run_id)
+        return record
+
+    def _check_message(self, text: str) -> bytes:
+        if not isinstance(text, str) or not text.strip():
+            raise InvalidRequest("A message needs some text.")
+        try:
+            encoded = text.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest("The message has a lone surrogate, which is not text.") from None
+        if len(encoded) > (limit := self._node.settings.chat_bytes):
+            raise InvalidRequest(f"A message may have {limit} bytes, but this has {len(encoded)}.")
+        return encoded
+
+    def _check_context(self, context: Mapping[str, Any] | None) -> bytes:
+        limits = self._node.settings
+        try:
+            return freeze(context, max_bytes=limits.chat_bytes, max_depth=limits.depth)[1]
+        except BadValue as problem:
+            raise InvalidRequest(f"The context cannot be accepted. {problem}") from None
+
+
+def _digest(value: bytes) -> str:
+    return sha256(value).hexdigest()[:32]
+
+
+def _messages(entries: list[Any]) -> list[Message]:
+    return [Message.model_validate_json(fields[1]) for _, fields in entries]
+
+
+def _snapshot(cursor: bytes, newest: list[Any], runs: list[bytes], draft_id: bytes, text: bytes) -> Snapshot:
+    open_runs = [Run.model_validate_json(each) for each in runs]
+    draft = Draft(run_id=open_runs[0].id, message_id=draft_id.decode(), text=text.decode()) if text else None
+    return Snapshot(
+        type="snapshot", cursor=cursor.decode(), messages=_messages(newest[::-1]), runs=open_runs, draft=draft
+    )
+
+
+def _unknown_run(run_id: str) -> UnknownRun:
+    return UnknownRun(f"This session has no run {run_id!r:.60}, or it is past retention.")

@@ -1,0 +1,204 @@
+"""Runs, from the workers' side: wake-ups, and the fenced hold under which a run is advanced."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from itertools import count
+from secrets import token_hex
+from typing import Any, Literal, NamedTuple, NoReturn, Unpack
+
+import orjson
+
+from farcall._chat_events import ClientCall
+from farcall._core import Core
+from farcall._errors import Fenced
+from farcall._outcome import Outcome
+from farcall._redis.pipe import Argument
+from farcall._submission import Arguments, CallOptions, Request
+
+
+class Entry(NamedTuple):
+    """One item of a session's history. `user` and `partial` hold text; the others are the worker's to encode."""
+
+    kind: Literal["user", "partial", "response", "results"]
+    body: bytes
+
+
+class HeldRun:
+    """A run that this worker holds. Once another has it, every write and call raises `Fenced`.
+
+    A step is open from `open_step` to `close_step`. What it keeps, its calls and their outcomes last that
+    long, and each holder finds them as they were when it took the run.
+    """
+
+    def __init__(self, core: Core, partition: int, fence: str, lost: asyncio.Event, reply: list[Any]) -> None:
+        record, context, step, history, lease_ms = reply
+        run = orjson.loads(record)
+        self.id: str = run["id"]
+        self.session: str = run["session"]
+        self.agent: str = run["agent"]
+        self.user: str = run["user"]
+        self.step = int(run["step"])
+        """How many steps have been opened."""
+        self.cancelled = "cancelled" in run
+        self.context: dict[str, Any] = orjson.loads(context)
+        self.history = [
+            Entry(kind.decode(), body) for kind, _, body in (each.partition(b" ") for each in history)
+        ]
+        self.fence = fence
+        self._step: dict[str, bytes] = {k.decode(): v for k, v in zip(step[::2], step[1::2], strict=True)}
+        self._core = core
+        self._partition = partition
+        self._lost = lost
+        self._lease = lease_ms / 1000
+        self._writes = count(1)
+
+    async def hold(self) -> NoReturn:
+        """Keep the lease until cancelled, or raise `Fenced`."""
+        while True:
+            try:
+                async with asyncio.timeout(self._lease / 4):
+                    await self._lost.wait()
+                raise Fenced("The run was cancelled, or another worker has it.")
+            except TimeoutError:
+                await self._write("renew")
+
+    # The model's text.
+
+    async def add_text(self, message_id: str, text: str) -> None:
+        await self._write("text", message_id, text)
+
+    async def discard_text(self) -> None:
+        await self._write("discard")
+
+    # The open step.
+
+    @property
+    def plan(self) -> bytes | None:
+        """What the open step was opened with, if one is open."""
+        return self._step.get("plan")
+
+    async def open_step(self, response: bytes, plan: bytes) -> None:
+        """Save a response that calls tools. The text streamed so far becomes a message."""
+        await self._write("open_step", response, plan)
+        self.history.append(Entry("response", response))
+        self.step += 1
+        self._step = {"plan": plan}
+
+    async def close_step(self, results: bytes) -> None:
+        await self._write("close_step", results)
+        self.history.append(Entry("results", results))
+        self._step = {}
+
+    def kept(self, name: str) -> bytes | None:
+        return self._step.get(f"kept:{name}")
+
+    async def keep(self, name: str, value: bytes) -> None:
+        await self._write("keep", f"kept:{name}", value)
+        self._step[f"kept:{name}"] = value
+
+    def call_id(self, slot: str) -> str | None:
+        return found.decode() if (found := self._step.get(f"call:{slot}")) else None
+
+    def outcome(self, slot: str) -> Outcome | None:
+        """The outcome of the slot's call, if it had one when the run was taken or as it was submitted."""
+        return Outcome.from_json(found) if (found := self._step.get(f"outcome:{slot}")) else None
+
+    async def submit(self, slot: str, tool: str, arguments: Arguments, **options: Unpack[CallOptions]) -> str:
+        """Make the step's one call for `slot`, as the agent and for the run's user. Returns its id."""
+        core = self._core
+        if known := self.call_id(slot):
+            return known
+        request = Request(
+            core.node, self.session, tool, arguments, self.agent, {"user": self.user, **options}
+        )
+        request.call["run"], request.call["slot"], request.call["fence"] = self.id, slot, self.fence
+        if core.has_hook:
+            request.call["waiters"] = core.node.id
+        if not core.host.synced:
+            await core.host.sync()
+        accepted = await core.submitter.submit(request)
+        self._step[f"call:{slot}"] = accepted.call_id.encode()
+        if accepted.outcome:
+            self._step[f"outcome:{slot}"] = accepted.outcome
+        return accepted.call_id
+
+    async def announce_calls(self, calls: Sequence[ClientCall], *, batch: str = "") -> None:
+        """Show calls in the session's feed, once for each step and `batch`."""
+        shown = [each.model_dump() for each in calls]
+        event = {"type": "calls", "run_id": self.id, "step": self.step, "calls": shown}
+        await self._write("announce", f"announced:{batch}", orjson.dumps(event))
+
+    # Each of these ends the hold.
+
+    async def park(self) -> None:
+        """Have the run woken once all its calls have ended."""
+        await self._write("park")
+
+    async def release(self) -> None:
+        """Have another worker go on with it now."""
+        await self._write("release")
+
+    async def complete(self, response: bytes) -> None:
+        await self._write("complete", response)
+
+    async def fail(self, reason: str, message: str) -> None:
+        await self._write("finish", "failed", reason, message)
+
+    async def end_cancelled(self) -> None:
+        await self._write("finish", "cancelled", "cancelled", "")
+
+    async def _write(self, write: str, *inputs: Argument) -> None:
+        number = next(self._writes)
+        answer = await self._core.node.run(
+            "write_run", self._partition, self.id, self.fence, number, write, *inputs
+        )
+        if answer == b"fenced":
+            raise Fenced("The run was cancelled, or another worker has it.")
+
+
+class Runs:
+    """One worker's access to the runs of its agents. `on_wakeup` is told which partition to drain."""
+
+    def __init__(self, core: Core, agents: Collection[str], on_wakeup: Callable[[int], None]) -> None:
+        self._core = core
+        self._node = node = core.node
+        self._agents = agents
+        self._on_wakeup = on_wakeup
+        self._lost: dict[str, asyncio.Event] = {}
+        node.doorbells[b"wakeup"] = self._woken
+        node.doorbells[b"fenced"] = self._fenced
+
+    @property
+    def partitions(self) -> range:
+        return self._node.layout.partitions
+
+    async def drain(self, partition: int, limit: int) -> list[str]:
+        """Runs that need a worker. Each comes again until it is taken. Call it every few seconds at least."""
+        due = await self._node.run("drain_wakeups", partition, self._node.id, limit, *self._agents)
+        return [each.decode() for each in due]
+
+    async def take(self, run_id: str) -> HeldRun | None:
+        """The run, unless it needs no worker now. The caller must `forget` it."""
+        partition, fence = self._node.layout.partition_of_id(run_id), token_hex(12)
+        if partition is None:
+            return None
+        lost = self._lost[fence] = asyncio.Event()  # The doorbell can overtake the reply.
+        held = None
+        try:
+            answer, *reply = await self._node.run("take_run", partition, run_id, fence, self._node.id)
+            held = HeldRun(self._core, partition, fence, lost, reply) if answer == b"taken" else None
+        finally:
+            if held is None:
+                del self._lost[fence]
+        return held
+
+    def forget(self, run: HeldRun) -> None:
+        del self._lost[run.fence]
+
+    def _woken(self, _: str, run_id: str, __: bytes) -> None:
+        if (partition := self._node.layout.partition_of_id(run_id)) is not None:
+            self._on_wakeup(partition)
+
+    def _fenced(self, _: str, fence: str, __: bytes) -> None:
+        if lost := self._lost.get(fence):
+            lost.set()

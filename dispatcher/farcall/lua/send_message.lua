@@ -1,0 +1,31 @@
+-- Store a user's message, and queue the run that answers it. Safe to resend.
+-- Returns: {accepted, run id} | {key_conflict, run id} | {unknown_agent, name...} | {too_many_runs}
+-- Uses: runs
+local id, session, agent, user, key, request, interrupt, text, context = unpack(ARGV)
+
+if redis.call('EXISTS', run_key(id)) == 1 then return { 'accepted', id } end
+local earlier, earlier_request = string.match(key ~= '' and redis.call('GET', sent_key(key)) or '', '^(%S+) (%S+)')
+if earlier then return { earlier_request == request and 'accepted' or 'key_conflict', earlier } end
+-- Until some worker has said which agents there are, any name may be right.
+local agents = redis.call('ZRANGEBYSCORE', agents_key(), now, '+inf')
+if #agents > 0 and not has_word(table.concat(agents, ' '), agent) then return { 'unknown_agent', unpack(agents) } end
+local open = redis.call('LRANGE', runs_key(session), 0, -1)
+if interrupt == '' and #open >= setting('open_runs') then return { 'too_many_runs' } end
+
+if interrupt ~= '' then
+  for i = #open, 1, -1 do cancel_run(load_run(open[i]), user) end
+end
+local run = { id = id, session = session, agent = agent }
+-- An entry of its own, so that a reader can start just before the run.
+local cursor = redis.call('XADD', feed_key(session), '*', 'e', '')
+redis.call('HSET', run_key(id), 'id', id, 'session', session, 'agent', agent, 'user', user, 'cursor', cursor, 'step', 0)
+redis.call('HSET', run_input_key(id), 'text', text, 'context', context)
+if key ~= '' then
+  redis.call('HSET', run_key(id), 'key', key)
+  redis.call('SET', sent_key(key), id .. ' ' .. request)
+end
+add_message(run, 'm' .. string.sub(id, 2), 'user', text)
+move_run(run, 'queued')
+if redis.call('RPUSH', runs_key(session), id) == 1 then wake_run(id) end
+retain_chat(session)
+return { 'accepted', id }

@@ -1,0 +1,7 @@
+"""Durable agent runs on arq, with the tools of the user's device."""
+
+from farcall_workers._agent import Agent, RunContext, ServerTool
+from farcall_workers._settings import WorkerSettings
+from farcall_workers._worker import Worker
+
+__all__ = ["Agent", "RunContext", "ServerTool", "Worker", "WorkerSettings"]

@@ -1,0 +1,125 @@
+"""arq, kept going. A job is only a hint that a run needs a worker, so one may be lost or come twice."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from secrets import token_hex
+from typing import Any, NoReturn
+
+import orjson
+from arq.connections import ArqRedis
+from arq.worker import Worker as ArqWorker
+from arq.worker import func
+from redis.asyncio import BlockingConnectionPool
+from redis.exceptions import RedisError
+
+from farcall import InvalidRequest, Unavailable
+from farcall._log import get_logger
+
+log = get_logger("farcall.worker")
+
+_POLL_INTERVAL = 0.5
+_JOB_LIFETIME = 30
+_JOB_TIMEOUT = 24 * 3600
+_CONNECTIONS = 8
+
+
+def _serialize(job: dict[str, Any]) -> bytes:
+    return orjson.dumps(job, default=repr)  # arq puts exceptions in its results.
+
+
+class Queue:
+    def __init__(self, url: str, name: str, slots: int, work: Callable[[str], Awaitable[None]]) -> None:
+        try:
+            self._pool = BlockingConnectionPool.from_url(
+                url, max_connections=_CONNECTIONS, socket_timeout=5, socket_connect_timeout=5
+            )
+        except ValueError as error:
+            raise InvalidRequest(
+                f"arq needs one plain Redis server. Set FARCALL_QUEUE_URL to its URL. {error}"
+            ) from None
+        self._redis = ArqRedis(self._pool, _serialize, orjson.loads, default_queue_name=name)
+        self._name = name
+        self._slots = slots
+        self._work = work
+        self._retired: set[asyncio.Task[Any]] = set()
+        self._turn = asyncio.Lock()
+        self._arq = self._new_worker()
+
+    async def check(self) -> None:
+        try:
+            await self._redis.zcard(self._name)
+        except (RedisError, OSError) as error:
+            raise Unavailable(
+                f"The Redis of arq's queue (FARCALL_QUEUE_URL) cannot be used: {error}"
+            ) from None
+
+    async def add(self, run_id: str) -> None:
+        """Enqueue a job, and start it here at once: arq by itself would wait for its next poll."""
+        job_id = f"{run_id}.{token_hex(6)}"  # arq ignores an id that it has seen.
+
+        async def add() -> None:
+            await self._redis.enqueue_job("advance", run_id, _job_id=job_id, _expires=_JOB_LIFETIME)
+            await self._arq.start_jobs([job_id.encode()])
+
+        await self._supervised(add)
+
+    async def poll(self) -> NoReturn:
+        """Take the jobs that others enqueued and could not start. arq's own loop needs INFO, and dies with Redis."""
+        while True:
+            await asyncio.sleep(_POLL_INTERVAL)
+            await self._supervised(self._poll)
+
+    async def close(self) -> None:
+        """Call it once no work is under way."""
+        if tasks := {*self._retired, *self._arq.tasks.values()}:
+            await asyncio.wait(tasks, timeout=1)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        await self._pool.disconnect()
+
+    async def _poll(self) -> None:
+        for task in [each for each in self._retired if each.done()]:
+            self._retired.remove(task)
+            task.cancelled() or task.exception()
+        # A dead worker's jobs would stay at the head of the queue. Their runs' leases bring them back.
+        await self._redis.zremrangebyscore(self._name, "-inf", (time.time() - _JOB_LIFETIME) * 1000)
+        await self._arq._poll_iteration()
+
+    async def _supervised(self, action: Callable[[], Awaitable[None]]) -> None:
+        async with self._turn:
+            try:
+                await action()
+            except (RedisError, OSError) as error:
+                log.warning("queue_unreachable", cause=str(error))
+                # An error in arq's `start_jobs` loses one of its slots for good.
+                self._retired.update(self._arq.tasks.values())
+                self._arq = self._new_worker()
+        # redis-py uses `wait_for`, which on Python 3.11 can swallow a cancellation.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
+
+    def _new_worker(self) -> ArqWorker:
+        return ArqWorker(
+            [func(self._job, name="advance")],
+            queue_name=self._name,
+            redis_pool=self._redis,
+            handle_signals=False,
+            max_jobs=self._slots * 2,  # A job outlasts its work by a write or two.
+            job_timeout=_JOB_TIMEOUT,
+            keep_result=0,
+            retry_jobs=False,
+            health_check_interval=60,
+            job_serializer=_serialize,
+            job_deserializer=orjson.loads,
+        )
+
+    async def _job(self, ctx: dict[Any, Any], run_id: str) -> None:
+        await asyncio.gather(self._work(run_id), self._unlist(ctx["job_id"]))
+
+    async def _unlist(self, job_id: str) -> None:
+        """Running jobs are no use to other workers, and a hundred of them would hide newer ones."""
+        with suppress(RedisError, OSError):
+            await self._redis.zrem(self._name, job_id)

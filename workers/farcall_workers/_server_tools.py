@@ -1,0 +1,83 @@
+"""Running an agent's own tools: at most once each, unless they are retry-safe."""
+
+import asyncio
+from base64 import b64decode, b64encode
+from inspect import isawaitable
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from farcall import Settings, Status
+from farcall._log import get_logger
+from farcall._runs import HeldRun
+from farcall._submission import Arguments
+from farcall._values import BadValue, freeze
+from farcall_client._tools import is_async
+from farcall_client._values import Limits, encode_result
+from farcall_workers._agent import ServerTool
+from farcall_workers._results import CANCELLED, LOST, Result
+
+log = get_logger("farcall.worker")
+
+_BEGUN = b"begun"
+
+
+def kept_result(run: HeldRun, slot: str) -> Result:
+    """What is known of a slot that has no call of the dispatcher's."""
+    kept = run.kept(slot)
+    if kept is None:
+        return CANCELLED
+    if kept == _BEGUN:
+        return LOST
+    text, failed, files = orjson.loads(kept)
+    return Result(text, failed, [b64decode(each) for each in files])
+
+
+async def keep_result(run: HeldRun, slot: str, result: Result) -> None:
+    files = [b64encode(each).decode() for each in result.files]
+    await run.keep(slot, orjson.dumps([result.text.encode(errors="replace").decode(), result.failed, files]))
+
+
+async def run_once(
+    run: HeldRun, slot: str, tool: ServerTool | None, given: Arguments, limits: Settings
+) -> None:
+    kept = run.kept(slot)
+    if kept is not None and not (kept == _BEGUN and tool and tool.retry_safe):
+        return
+    if tool is None:  # A deploy took it away.
+        return await keep_result(
+            run, slot, Result.problem(Status.INVALID, "unknown_tool", "The tool is gone.")
+        )
+    try:
+        arguments, text = freeze(given, max_bytes=limits.argument_bytes, max_depth=limits.depth)
+        tool._typed._model.model_validate_json(text)
+    except BadValue as problem:
+        result = Result.problem(Status.INVALID, problem.reason, str(problem))
+    except ValidationError as error:
+        mistakes = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+        result = Result.problem(Status.INVALID, "arguments_off_schema", mistakes)
+    else:
+        await run.keep(slot, _BEGUN)
+        result = await _call(tool, arguments, limits)
+    await keep_result(run, slot, result)
+
+
+async def _call(tool: ServerTool, arguments: dict[str, Any], limits: Settings) -> Result:
+    handler: Any = tool._typed.handler
+    try:
+        async with asyncio.timeout(tool.timeout) as deadline:
+            value = await (
+                handler(arguments, None) if is_async(handler) else asyncio.to_thread(handler, arguments, None)
+            )
+            if isawaitable(value):
+                value = await value
+        members = encode_result(value, Limits(result_bytes=limits.result_bytes, depth=limits.depth))
+    except Exception as error:
+        if deadline.expired():
+            return Result.problem(Status.UNKNOWN, "deadline_passed", f"No result came in {tool.timeout:g} s.")
+        log.warning("server_tool_failed", tool=tool.name, error=type(error).__name__)
+        return Result.problem(Status.FAILED, "handler_error", f"{type(error).__name__}: {error}")
+    returned = orjson.loads(b"{%b}" % members)
+    files = [b64decode(each["data"]) for each in returned.get("attachments", ())]
+    return Result(orjson.dumps(returned["result"]).decode(), files=files)

@@ -1,0 +1,139 @@
+"""The worker: drains wake-ups into arq, and holds each run while its job advances it."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from typing import NoReturn, Self
+
+from farcall import Dispatcher, FarcallError, InvalidRequest
+from farcall._errors import Fenced
+from farcall._keys import queue_key
+from farcall._log import get_logger
+from farcall._runs import HeldRun, Runs
+from farcall._tasks import Tasks
+from farcall_workers._agent import Agent
+from farcall_workers._loop import Loop
+from farcall_workers._queue import Queue
+from farcall_workers._settings import WorkerSettings
+
+log = get_logger("farcall.worker")
+
+_SWEEP_INTERVAL = 1.0
+_DRAIN_BATCH = 50
+_RELEASE_TIMEOUT = 2.0
+
+
+class Worker:
+    """Advances the runs of its agents for as long as it is open.
+
+    Pass a `dispatcher` if the agents' calls are to go through its authorizers, or reach its guarded functions.
+    """
+
+    def __init__(
+        self, *agents: Agent, settings: WorkerSettings | None = None, dispatcher: Dispatcher | None = None
+    ) -> None:
+        if not agents or len({agent.name for agent in agents}) < len(agents):
+            raise InvalidRequest("A worker needs at least one agent, and each needs a name of its own.")
+        self.agents = agents
+        self.settings = settings or WorkerSettings()
+        self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
+        self._loops = {agent.name: Loop(agent, self.dispatcher) for agent in agents}
+        self._exits = AsyncExitStack()
+        self._advancing = Tasks()
+        self._due: dict[int, None] = {}
+        """The partitions to drain, in turn."""
+        self._changed = asyncio.Event()
+        self._stopping = False
+
+    @property
+    def busy(self) -> int:
+        """How many slots are in use."""
+        return len(self._advancing)
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            await exits.enter_async_context(self.dispatcher)
+            store, names = self.dispatcher.settings, list(self._loops)
+            url = self.settings.queue_url or store.redis_url
+            self._queue = Queue(url, queue_key(store.namespace, names), self.settings.worker_slots, self._job)
+            exits.push_async_callback(self._queue.close)
+            await self._queue.check()
+            self._runs = Runs(self.dispatcher._core, names, self._wake)
+            await asyncio.gather(*(self._runs.drain(each, 0) for each in self._runs.partitions))
+            self._stopping = False
+            exits.push_async_callback(self._hand_over)
+            services = Tasks()
+            exits.push_async_callback(services.close)
+            for service in (self._drain(), self._sweep(), self._queue.poll()):
+                services.spawn(service)
+            self._exits = exits.pop_all()
+        log.info("worker_ready", agents=names)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stopping = True
+        await self._exits.aclose()
+
+    async def _hand_over(self) -> None:
+        await self._advancing.close(grace=self.settings.worker_grace)
+
+    def _wake(self, partition: int) -> None:
+        self._due[partition] = None
+        self._changed.set()
+
+    async def _sweep(self) -> NoReturn:
+        """No doorbell tells of a lease that has ended, and any doorbell can be lost."""
+        while True:
+            for partition in self._runs.partitions:
+                self._wake(partition)
+                await asyncio.sleep(_SWEEP_INTERVAL / len(self._runs.partitions))
+
+    async def _drain(self) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            while self._due and (free := min(_DRAIN_BATCH, self.settings.worker_slots - self.busy)) > 0:
+                partition = next(iter(self._due))
+                del self._due[partition]
+                with suppress(FarcallError):  # Redis is away. The sweep comes round again.
+                    due = await self._runs.drain(partition, free)
+                    for run_id in due:
+                        await self._queue.add(run_id)
+                    if len(due) == free:
+                        self._wake(partition)
+
+    async def _job(self, run_id: str) -> None:
+        # A job that is dropped here loses nothing: its wake-up comes due again.
+        if not self._stopping and self.busy < self.settings.worker_slots:
+            await asyncio.wait([self._advancing.spawn(self._advance(run_id))])
+            self._changed.set()
+
+    async def _advance(self, run_id: str) -> None:
+        run = await self._runs.take(run_id)
+        if run is None:
+            return
+        try:
+            await self._while_held(run)
+        except Fenced:
+            log.info("run_lost", run_id=run.id)
+        except asyncio.CancelledError:
+            with suppress(FarcallError, TimeoutError):
+                await asyncio.wait_for(run.release(), _RELEASE_TIMEOUT)
+            raise
+        except Exception as error:
+            if isinstance(error, FarcallError) and error.retryable:
+                raise  # The lease will end, and the run will be taken again.
+            log.exception("run_failed", run_id=run.id)
+            await run.fail("internal_error", "The agent failed. The worker's log has the cause.")
+        finally:
+            self._runs.forget(run)
+
+    async def _while_held(self, run: HeldRun) -> None:
+        work = asyncio.create_task(self._loops[run.agent].advance(run))
+        hold = asyncio.create_task(run.hold())
+        try:
+            await asyncio.wait([work, hold], return_when=asyncio.FIRST_COMPLETED)
+            (work if work.done() else hold).result()
+        finally:
+            work.cancel()
+            hold.cancel()
+            await asyncio.gather(work, hold, return_exceptions=True)
