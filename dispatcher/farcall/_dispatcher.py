@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from farcall._approvals import Answer, Approval, Decision, RememberedConsent
 from farcall._authorization import Authorizer, ResourceMapper
+from farcall._chat import Chat
 from farcall._core import Core
 from farcall._errors import InvalidRequest, InvalidTool, OutcomeGone, UnknownCall
 from farcall._events import EventPage, read_events
@@ -102,7 +103,9 @@ class Dispatcher:
                 await core.host.sync()
             accepted = await core.submitter.submit(request)
             if accepted.status is None:
-                return Outcome.from_json(accepted.outcome or await waiter.outcome())
+                if accepted.outcome:
+                    core.waiters.end(waiter, accepted.outcome)
+                return Outcome.from_json(await waiter.outcome())
             try:
                 return await self.wait(accepted.call_id, on_progress=on_progress)
             except UnknownCall:
@@ -138,7 +141,10 @@ class Dispatcher:
 
     async def outcome(self, call_id: str, *, session: str | None = None) -> Outcome | None:
         """A call's outcome, or None while it is open."""
-        reply = await self._open.node.run("wait", self._partition(call_id), call_id, _only(session), "")
+        node, inputs = self._open.node, (call_id, _only(session), "")
+        reply = await node.run("wait", self._partition(call_id), *inputs)
+        if node.strict and reply[0] == b"ended" and Outcome.from_json(reply[1]).started == "no":
+            reply = await node.run_confirmed("wait", self._partition(call_id), *inputs)
         if reply[0] == b"unknown_call":
             raise unknown_call(call_id)
         return Outcome.from_json(reply[1]) if reply[0] == b"ended" else None
@@ -154,7 +160,10 @@ class Dispatcher:
     async def cancel(self, call_id: str, *, session: str | None = None, by: str | None = None) -> bool:
         """End a call that has not started, or signal one that has. True if it is now sure never to start."""
         inputs = (call_id, _only(session), check_text("by", by or self.caller), "", "")
-        answer = await self._open.node.run("cancel", self._partition(call_id), *inputs)
+        node = self._open.node
+        answer = await node.run("cancel", self._partition(call_id), *inputs)
+        if node.strict and answer == b"cancelled":
+            answer = await node.run_confirmed("cancel", self._partition(call_id), *inputs)
         if answer == b"unknown_call":
             raise unknown_call(call_id)
         return bool(answer == b"cancelled")
@@ -176,6 +185,11 @@ class Dispatcher:
         return partition
 
     # Sessions.
+
+    @property
+    def chat(self) -> Chat:
+        """Messages to the agents that workers run."""
+        return self._open.chat
 
     async def tools(self, session: str, *, caller: str | None = None) -> list[Tool]:
         """The session's tools, by name. With `caller`, less those that policy could never allow that caller."""
@@ -236,6 +250,8 @@ class Dispatcher:
             core.host.tools[tool_name] = tool
             if resources:
                 core.mappers[tool_name] = resources
+            if tool_name in core.mappers:
+                core.host.mapped.append(tool_name)
             if core.node.is_open:
                 core.node.tasks.spawn(core.host.sync())
 

@@ -103,6 +103,9 @@ class Documents:
             consents = await self.consents(user)
             if consents.revoked_after(as_of, categories):
                 return
+            if consents.allowed.keys() >= set(categories):
+                await self._spread(f"consents:{user}")  # The first attempt may have stopped before this.
+                return
             consents.allowed = dict.fromkeys(categories, _now_ms()) | consents.allowed
             if await self._publish_consents(
                 user, consents, _next_version(consents), "consent_remembered", categories
@@ -146,6 +149,11 @@ class Documents:
         if answer == b"moved":
             return False
         await self._spread(name)
+        if self._node.strict:
+            copy = (name, stamp, body, lifetime_ms)
+            await asyncio.gather(
+                *(self._node.run_confirmed("copy", p, *copy) for p in self._node.layout.partitions)
+            )
         return True
 
     async def _spread(self, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from inspect import isawaitable, iscoroutinefunction
 from secrets import token_hex
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from farcall._documents import Documents
 from farcall._log import get_logger
 from farcall._node import Node
 from farcall._records import ApprovalRecord, CallRecord
+from farcall_client._callbacks import call_unblocking
 
 log = get_logger("farcall")
 
@@ -80,9 +80,11 @@ class Grants:
 
     async def revoke(self, approval_id: str, by: str, session: str | None) -> Decision:
         partition = self._partition(approval_id, session)
-        return _decision(
-            approval_id, await self._node.run("revoke", partition, _printable(approval_id), session or "", by)
-        )[0]
+        inputs = (_printable(approval_id), session or "", by)
+        reply = await self._node.run("revoke", partition, *inputs)
+        if self._node.strict and reply[1]:
+            reply = await self._node.run_confirmed("revoke", partition, *inputs)
+        return _decision(approval_id, reply)[0]
 
     async def _decide(
         self, approval_id: str, session: str | None, answer: dict[str, Any], *roles: str
@@ -127,8 +129,8 @@ class Hook:
         if approval is None:
             return
         try:
-            answer = hook(approval) if iscoroutinefunction(hook) else await asyncio.to_thread(hook, approval)
-            answer = await answer if isawaitable(answer) else answer
+            # A person can take days, so a sync hook must not hold one of the loop's few shared threads.
+            answer = await call_unblocking(hook, approval)
             if not isinstance(answer, Answer | None):
                 raise TypeError("An approval hook returns an Answer or None.")
         except Exception as error:

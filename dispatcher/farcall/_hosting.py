@@ -31,6 +31,8 @@ class Host:
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
         self.tools: dict[str, Tool] = {}
+        self.mapped: list[str] = []
+        """The functions with a resource mapper. A call that no mapper saw must not start one."""
         self.tasks = Tasks()
         self.running: dict[str, Call] = {}
         self._seats: list[_Seat] = []
@@ -41,6 +43,11 @@ class Host:
     def synced(self) -> bool:
         return len(self._declared) == len(self.tools)
 
+    def seat(self, partition: int, who: Who, client_id: str | None, context: dict[str, Any]) -> Presence:
+        """A presence whose calls run here. The caller must have it `arrive`."""
+        self._seats.append(_Seat(self, partition, who, client_id, context))
+        return self._seats[-1].presence
+
     async def sync(self) -> None:
         """Return once every partition knows every function."""
         async with self._declaring:
@@ -49,8 +56,11 @@ class Host:
                 return
             if not self._seats:
                 await self.hub.open()
-                self._seats = [_Seat(self, each) for each in self.hub.node.layout.partitions]
-            arrivals = (seat.presence.arrive(list(new.values()), {}, True) for seat in self._seats)
+                node = self.hub.node
+                for partition in node.layout.partitions:
+                    self.seat(partition, Who(HOSTS, "", node.id), node.id, {})
+            context = {"mapped": self.mapped}
+            arrivals = (seat.presence.arrive(list(new.values()), context, True) for seat in self._seats)
             for refused in await asyncio.gather(*arrivals):
                 if refused:
                     raise InvalidTool(f"{refused[0].name}: {refused[0].message}")
@@ -70,12 +80,15 @@ class Host:
 class _Seat:
     """The host's presence in one partition."""
 
-    def __init__(self, host: Host, partition: int) -> None:
+    def __init__(
+        self, host: Host, partition: int, who: Who, client_id: str | None, context: dict[str, Any]
+    ) -> None:
         node = host.hub.node
         self._host = host
+        self._context = context
         self._limits = Limits(result_bytes=node.settings.result_bytes, depth=node.settings.depth)
         self._claiming: set[str] = set()
-        self.presence: Presence = host.hub.add(partition, Who(HOSTS, "", node.id), node.id, self)
+        self.presence: Presence = host.hub.add(partition, who, client_id, self)
 
     def offer(self, call_id: str, tool: str) -> None:
         if call_id not in self._claiming and call_id not in self._host.running:
@@ -85,7 +98,9 @@ class _Seat:
     def start(self, frame: bytes) -> None:
         start = orjson.loads(frame)
         if start["call_id"] not in self._host.running:
-            call = Call(start, orjson.dumps(start["context"]), self._reporter(start["claim"]))
+            call = Call(
+                start, orjson.dumps(start.get("context", self._context)), self._reporter(start["claim"])
+            )
             self._host.running[call.id] = call
             if start.get("cancelled"):
                 call._cancel()
@@ -107,7 +122,15 @@ class _Seat:
 
     async def _claim(self, call_id: str) -> None:
         try:
-            await self.presence.claim(call_id, token_hex(16))
+            # A claim with no answer may have won, and then only its own nonce can start the call.
+            claim = token_hex(16)
+            for attempts_left in reversed(range(_DELIVERY_ATTEMPTS)):
+                try:
+                    await self.presence.claim(call_id, claim)
+                    return
+                except Unavailable:
+                    if not attempts_left:
+                        raise
         finally:
             self._claiming.discard(call_id)
 
@@ -147,7 +170,7 @@ class _Seat:
             if tool.is_async:
                 value = tool.handler(arguments, call)
             else:
-                value = await asyncio.to_thread(call_in_thread, tool.handler, arguments, call)
+                value = await asyncio.to_thread(_run_in_thread, tool, arguments, call)
             if isawaitable(value):
                 call._work = work = asyncio.ensure_future(value)
                 value = await work
@@ -162,6 +185,14 @@ class _Seat:
         except Exception as error:
             reason = error.reason if isinstance(error, Unsendable) else "result_not_encodable"
             return {"error": Failure(reason=reason, message=f"The result cannot be sent. {_describe(error)}")}
+
+
+def _run_in_thread(tool: Tool, arguments: dict[str, Any], call: Call) -> Any:
+    call.raise_if_cancelled()  # It may have waited for a thread until after its call ended.
+    try:
+        return call_in_thread(tool.handler, arguments, call)
+    except SystemExit as error:  # In the task that awaits this thread, it would stop the host's event loop.
+        raise RuntimeError(f"The function exited with {error.code!r}.") from error
 
 
 def _describe(error: Exception) -> str:

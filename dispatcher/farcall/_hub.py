@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -96,7 +97,7 @@ class Hub:
                 mailbox.broken()
         if self.node.holds_clients:
             for partition in partitions:
-                self.node.tasks.spawn(self._restore(partition))
+                self.node.insist(("restore", partition), partial(self._restore, partition))
 
     async def _restore(self, partition: int) -> None:
         node = self.node

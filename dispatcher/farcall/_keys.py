@@ -26,16 +26,20 @@ class Key(NamedTuple):
 
 _ENDED = "`outcome_retention` after the call ends"
 _EMPTY = "when empty"
+_RUN_ENDED = "when the run ends"
+_RUN_GONE = "`chat_retention` after the run ends"
+_CHAT_IDLE = "`chat_retention` after the session's last run"
 _FORGOTTEN = "`tool_memory` after the client leaves"
 
 KEYS = {
     "settings": Key("settings", "string", "the namespace-wide settings that were set", "kept; fixed size"),
-    "upkeep": Key("upkeep", "hash", "the last sweep, outage and trimmed event", "kept; fixed size"),
+    "upkeep": Key("upkeep", "hash", "the last sweep, outage, repair and trim", "kept; fixed size"),
     "call": Key("call:{call_id}", "string", "the call's record", _ENDED),
     "payload": Key("payload:{call_id}", "hash", "arguments, output schema, progress", "when the call ends"),
     "outcome": Key("outcome:{call_id}", "list", "one element: the outcome", _ENDED),
     "late": Key("late:{call_id}", "string", "a result that came after the outcome", "after `key_retention`"),
     "key": Key("key:{digest}", "string", "an idempotency key's call", "`key_retention` after the call ends"),
+    "alias": Key("alias:{digest}", "string", "the call of an MCP request", "with its answer, or in 7 days"),
     "due": Key("due", "zset", "open calls, by when a sweep must next look", _EMPTY),
     "open": Key("open:{pool}", "zset", "a pool's open calls, oldest first", _EMPTY),
     "open_bytes": Key("open_bytes:{session}", "string", "the size of large open arguments", "at zero"),
@@ -53,16 +57,31 @@ KEYS = {
     "approvals": Key("approvals:{session}", "zset", "a session's open approvals, oldest first", _EMPTY),
     "all_approvals": Key("all_approvals", "zset", "the partition's open approvals, oldest first", _EMPTY),
     "document": Key(
-        "document:{name}", "string", "a copy of the policy or a user's consents", "8 days after it is emptied"
+        "document:{name}", "string", "a copy of the policy or a user's consents", "15 days after it is emptied"
     ),
     "stamp": Key("stamp:{name}", "string", "that copy's version", "with the document"),
+    "changed": Key("changed", "zset", "the versions of the newest 1,000 documents", "a day after the last"),
     "unspread": Key("unspread", "zset", "documents that some partition may lack", _EMPTY),
     "once": Key("once:{operation}", "string", "an operation's answer, for its own retry", "after 10 minutes"),
+    "run": Key("run:{run_id}", "hash", "the run's record", _RUN_GONE),
+    "sent": Key("sent:{digest}", "string", "the run of a message's idempotency key", _RUN_GONE),
+    "run_input": Key("run_input:{run_id}", "hash", "the run's message and context", _RUN_ENDED),
+    "draft": Key("draft:{run_id}", "string", "the text that the model is writing", _RUN_ENDED),
+    "step": Key("step:{run_id}", "hash", "the open step's calls and outcomes", _RUN_ENDED),
+    "run_calls": Key("run_calls:{run_id}", "set", "the run's open calls", _EMPTY),
+    "runs": Key("runs:{session}", "list", "a session's open runs, in turn", _EMPTY),
+    "history": Key("history:{session}", "list", "the conversation, as the model is told it", _CHAT_IDLE),
+    "messages": Key("messages:{session}", "stream", "the conversation, as people see it", _CHAT_IDLE),
+    "feed": Key("feed:{session}", "stream", "the chat's latest events", _CHAT_IDLE),
+    "wakeups": Key("wakeups:{agent}", "zset", "runs, by when they need a worker", _EMPTY),
+    "run_deadlines": Key("run_deadlines", "zset", "runs, by when they fail for want of a worker", _EMPTY),
+    "workers": Key("workers:{agent}", "zset", "the processes that serve an agent", "10 s after the last"),
+    "agents": Key("agents", "zset", "the agents that workers serve", "a day after the last worker"),
     "events": Key("events", "stream", "the audit trail", "trimmed to `event_retention`"),
 }
 
 _SESSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@=+|-]{0,127}")
-_ID = re.compile(r"[ca]_([0-9a-f]{2})[0-9a-f]{24}")
+_ID = re.compile(r"[car]_([0-9a-f]{2})[0-9a-f]{24}")
 
 
 def check_session(session: str) -> str:
@@ -77,6 +96,11 @@ def check_session(session: str) -> str:
 def layout_key(namespace: str) -> str:
     """String, kept: the stored format and the number of partitions."""
     return f"{namespace}:{{layout}}"
+
+
+def queue_key(namespace: str, agents: list[str]) -> str:
+    """Sorted set, removed when empty: arq's queue for the workers that serve exactly these agents."""
+    return f"{namespace}:queue:{','.join(sorted(agents))}"
 
 
 def _tag(partition: int, partitions: int) -> str:
@@ -109,6 +133,10 @@ class Layout:
 
 def new_call_id(partition: int) -> str:
     return f"c_{partition:02x}{token_hex(12)}"
+
+
+def new_run_id(partition: int) -> str:
+    return f"r_{partition:02x}{token_hex(12)}"
 
 
 def new_approval_id(partition: int) -> str:

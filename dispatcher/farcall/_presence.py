@@ -179,12 +179,13 @@ class Presence:
         """Start the call on the device, or say why not."""
         for _ in range(_REVIEWS_PER_CLAIM):
             reply = await self._node.run("claim", self.partition, call_id, self._who.pool, self.holder, claim)
-            if reply[0] == b"start":
-                self.start(call_id, reply[1])
-                return None
             if reply[0] == b"refused":
                 return str(reply[1].decode())
-            await self.check(call_id, claiming=True)
+            if reply[0] != b"start":
+                await self.check(call_id, claiming=True)
+            elif order := await self._confirmed(call_id, claim, *reply[1:]):
+                self.start(call_id, order)
+                return None
         return "moved"
 
     async def check(self, call_id: str, *, claiming: bool = False) -> None:
@@ -192,8 +193,9 @@ class Presence:
         if call_id in self._started:
             return
         kind, *facts = await self._node.run("inspect", self.partition, call_id, self._who.pool, self.holder)
-        if kind == b"start" and call_id not in self._started:
-            self.start(call_id, facts[0])
+        if kind == b"start":
+            if (order := await self._confirmed(call_id, "", *facts)) and call_id not in self._started:
+                self.start(call_id, order)
         elif kind == b"review":
             case = await self._case(*facts)
             judgement, seen = orjson.dumps(judge(case)), case.call.get("approvals", "")
@@ -253,6 +255,17 @@ class Presence:
             self._started.pop(call_id, None)
             self._node.tasks.spawn(self.check(call_id))
         return str(verdict.decode())
+
+    async def _confirmed(self, call_id: str, claim: str, order: bytes, durability: bytes) -> bytes | None:
+        """The start order, once it is as durable as the namespace asks. None if the claim no longer holds."""
+        node = self._node
+        node.hear_durability(durability)
+        if not node.strict:
+            return order
+        confirmed: bytes | None = await node.run_confirmed(
+            "confirm", self.partition, call_id, self.holder, claim
+        )
+        return confirmed
 
     def _set_facts(self, context: dict[str, Any]) -> None:
         settings = self._node.settings

@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+RELAXED = "relaxed"
+
 _MIB = 1024 * 1024
 _DAY = 24 * 3600
 Seconds = Annotated[float, Field(ge=0.001, le=3650 * _DAY)]
@@ -19,8 +21,11 @@ _SHARED_DURATIONS = (
     "outcome_retention",
     "key_retention",
     "event_retention",
+    "run_lease",
+    "worker_timeout",
+    "chat_retention",
 )
-_SHARED_VALUES = ("open_calls", "open_bytes", "session_clients", "session_tools", "audit_payloads")
+_SHARED_VALUES = ("open_calls", "open_runs", "open_bytes", "session_clients", "session_tools", "audit_payloads")
 
 
 class Settings(BaseSettings):
@@ -39,6 +44,8 @@ class Settings(BaseSettings):
     result_bytes: int = Field(default=8 * _MIB, gt=0)
     depth: int = Field(default=64, gt=0, le=200)
     context_bytes: int = Field(default=16 * 1024, gt=0)
+    chat_bytes: int = Field(default=256 * 1024, gt=0)
+    """A message's text, and its context."""
     declaration_bytes: int = Field(default=2 * _MIB, gt=0)
     """All the tool definitions of one client."""
 
@@ -53,19 +60,27 @@ class Settings(BaseSettings):
     outcome_retention: Seconds = 3600
     key_retention: Seconds = 8 * _DAY
     event_retention: Seconds = _DAY
+    run_lease: Seconds = 10
+    worker_timeout: Seconds = 600
+    """How long a new run waits for a worker."""
+    chat_retention: Seconds = 8 * _DAY
+    open_runs: int = Field(default=20, gt=0)
     open_calls: int = Field(default=1000, gt=0)
     open_bytes: int = Field(default=32 * _MIB, gt=0)
     session_clients: int = Field(default=64, gt=0)
     session_tools: int = Field(default=512, gt=0)
     audit_payloads: bool = False
+    durability: str = Field(default=RELAXED, pattern=r"^(relaxed|disk|(disk\+)?replicas:[1-9][0-9]?)$")
+    """Where a claim must be before its handler starts: `disk`, `replicas:N` or `disk+replicas:N`."""
 
 
-def shared_settings(settings: Settings, *, only_set: bool) -> dict[str, int]:
-    """The namespace-wide settings as the scripts read them: integers, with durations in milliseconds."""
+def shared_settings(settings: Settings, *, only_set: bool) -> dict[str, int | str]:
+    """The namespace-wide settings as the scripts read them: flags as integers, durations in milliseconds."""
     names = settings.model_fields_set if only_set else Settings.model_fields.keys()
     return {
         **{
             f"{name}_ms": round(getattr(settings, name) * 1000) for name in _SHARED_DURATIONS if name in names
         },
         **{name: int(getattr(settings, name)) for name in _SHARED_VALUES if name in names},
+        **({"durability": settings.durability} if "durability" in names else {}),
     }

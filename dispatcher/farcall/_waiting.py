@@ -61,7 +61,7 @@ class Waiters:
         node.doorbells[b"progress"] = self._on_progress
         node.on_resync.append(self._recheck_soon)
         # These checks wait in the pipe. They fail their waits only if Redis stays away.
-        node.on_lost.append(lambda: self._recheck_soon(node.layout.partitions))
+        node.on_lost.append(self._recheck_soon)
 
     def add(self, call_id: str, partition: int, on_progress: OnProgress | None) -> Waiter:
         waiter = Waiter(call_id, partition, on_progress)
@@ -101,6 +101,27 @@ class Waiters:
             await asyncio.sleep(self._node.settings.recheck_interval)
             await self._recheck(earlier)
 
+    def end(self, waiter: Waiter, outcome: bytes) -> None:
+        """End a wait. Under strict durability, "did not start" is said only once no failover can undo it."""
+        if self._node.strict and orjson.loads(outcome)["started"] == "no":
+            self._node.tasks.spawn(self._end_confirmed(waiter))
+        else:
+            waiter.end(outcome)
+
+    async def _end_confirmed(self, waiter: Waiter) -> None:
+        try:
+            reply = await self._node.run_confirmed(
+                "wait", waiter.partition, waiter.call_id, "", self._node.id
+            )
+        except FarcallError as error:
+            error.call_id = waiter.call_id
+            waiter.end(error)
+        else:
+            if reply[0] == b"ended":
+                waiter.end(reply[1])
+            else:
+                self._settle(waiter, reply)
+
     def fail_all(self, error: Callable[[str], FarcallError]) -> None:
         for call_id, waiters in self._waiting.items():
             for waiter in waiters:
@@ -109,7 +130,7 @@ class Waiters:
     def _settle(self, waiter: Waiter, reply: list[bytes]) -> None:
         match reply:
             case [b"ended", outcome]:
-                waiter.end(outcome)
+                self.end(waiter, outcome)
             case [b"open", _, progress, approval_id]:
                 if progress and not waiter.progressed:
                     waiter.report(progress)
@@ -144,7 +165,7 @@ class Waiters:
 
     def _on_outcome(self, _: str, call_id: str, outcome: bytes) -> None:
         for waiter in self._waiting.get(call_id, ()):
-            waiter.end(outcome)
+            self.end(waiter, outcome)
 
     def _on_progress(self, _: str, call_id: str, progress: bytes) -> None:
         for waiter in self._waiting.get(call_id, ()):

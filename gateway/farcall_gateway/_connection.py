@@ -154,7 +154,7 @@ class Connection:
         session, core = identity.session, self._services.core
         if session is None or not {"tools", "approve", "chat"}.intersection(identity.scopes):
             raise Forbidden("To connect, a token needs a session and the scope `tools`, `approve` or `chat`.")
-        if not self._services.ready:
+        if not (self._services.ready and core.node.reaches(core.node.layout.partition(session))):
             raise Unavailable("The gateway cannot reach Redis.")
 
         who = Who(session, identity.user, hello.instance, tuple(identity.roles), "tools" in identity.scopes)

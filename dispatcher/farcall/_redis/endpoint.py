@@ -1,44 +1,61 @@
-"""From a URL to open connections."""
+"""From a key to open connections with its master."""
 
 import asyncio
-import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from redis.asyncio import ConnectionPool
+from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.crc import key_slot
 
-from farcall._errors import InvalidRequest
+from farcall._redis.connections import opened
+from farcall._redis.discovery import ClusterMap, Directory, Sentinels
+from farcall._redis.url import Address, Location
 
-SILENCE = 5.0
-"""Seconds without an expected reply after which a connection counts as dead."""
+
+def directory_of(location: Location) -> Directory | None:
+    """Its owner must `run` it."""
+    if location.kind == "standalone":
+        return None
+    return Sentinels(location) if location.kind == "sentinel" else ClusterMap(location)
 
 
 class Endpoint:
-    """One Redis server."""
+    """Whichever server is the master of one key's slot."""
 
-    def __init__(self, url: str) -> None:
-        try:
-            # redis-py's defaults differ between versions, and retrying is the caller's job, so set each.
-            self._pool = ConnectionPool.from_url(
-                url, protocol=2, socket_timeout=None, retry=Retry(NoBackoff(), 0)
-            )
-        except ValueError as error:
-            raise InvalidRequest(f"The Redis URL is not usable: {error}") from None
+    def __init__(self, location: Location, directory: Directory | None, key: str) -> None:
+        self.kind = location.kind
+        self._dial = location.dial
+        self._directory = directory
+        self._slot = key_slot(key.encode())
+
+    @property
+    def master(self) -> Address | None:
+        return self._directory.master(self._slot) if self._directory else None
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[AbstractConnection]:
-        connection: AbstractConnection = self._pool.make_connection()  # type: ignore[no-untyped-call]
+        """The block is broken off as soon as another server is known to be the master."""
+        directory = self._directory
+        if directory is None:
+            async with opened(self._dial(None)) as connection:
+                yield connection
+            return
+
+        address, demotion = await directory.find(self._slot), asyncio.timeout(None)
+
+        def check() -> None:
+            if self.master != address and demotion.when() is None:
+                demotion.reschedule(0)
+
         try:
-            async with asyncio.timeout(SILENCE):
-                await connection.connect()
-            yield connection
+            async with demotion:
+                directory.listeners.add(check)
+                async with opened(self._dial(address)) as connection:
+                    yield connection
+        except TimeoutError:
+            if demotion.expired():
+                raise exceptions.ConnectionError("the master has changed") from None
+            raise
         finally:
-            await connection.disconnect(nowait=True)
-
-
-async def back_off(failures: int) -> None:
-    """Pause before the next attempt to connect: briefly at first, and never for more than half a second."""
-    await asyncio.sleep(random.uniform(0.5, 1) * min(0.5, 0.01 * 2 ** min(failures, 6)))
+            directory.listeners.discard(check)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
@@ -10,18 +10,27 @@ from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
-from farcall._errors import FarcallError, Overloaded, Unavailable
+from farcall._errors import Overloaded, Unavailable
 from farcall._log import get_logger
-from farcall._redis.endpoint import SILENCE, Endpoint, back_off
+from farcall._redis.connections import (
+    BROKEN,
+    LONGEST_SILENCE,
+    SILENCE,
+    ask,
+    back_off,
+    cause_of,
+    fault,
+    passes,
+)
+from farcall._redis.connections import Argument as Argument
+from farcall._redis.endpoint import Endpoint
+from farcall._redis.server import Server
 
 log = get_logger("farcall.redis")
 
-Argument = str | bytes | int | float
+Prepare = Callable[[AbstractConnection, Server], Awaitable[None]]
 
 _MAX_WAITING = 100_000
-# Refusals that a new connection, or a moment's wait, can cure. redis-py strips some of their prefixes.
-_PASSING = (exceptions.NoScriptError, exceptions.ReadOnlyError)
-_PASSING_PREFIXES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF")
 
 
 class _Command(NamedTuple):
@@ -35,13 +44,18 @@ class Pipe:
 
     When the connection breaks, whatever has no reply is sent again, in order, so every command must be safe
     to repeat. One that has had no reply for `patience` seconds fails with `Unavailable`.
+    `prepare` has each new connection before any command does.
     """
 
-    def __init__(self, endpoint: Endpoint, scripts: Sequence[str], patience: float) -> None:
+    def __init__(
+        self, endpoint: Endpoint, scripts: Sequence[str], patience: float, prepare: Prepare | None = None
+    ) -> None:
         self.patience = patience
         self.connected = False
         self._endpoint = endpoint
         self._scripts = scripts
+        self._prepare = prepare
+        self._silence = SILENCE
         self._loop = asyncio.get_running_loop()
         self._unsent: deque[_Command] = deque()
         self._sent: deque[_Command] = deque()
@@ -67,8 +81,8 @@ class Pipe:
                 replies = self._replies
                 try:
                     await self._serve()
-                except* (exceptions.RedisError, OSError) as errors:
-                    cause = str(errors.exceptions[0]) or "no reply in time"
+                except* BROKEN as errors:
+                    cause = cause_of(errors.exceptions[0])
                 failures = 0 if self._replies > replies else failures + 1
                 if failures <= 1:
                     log.warning("redis_unreachable", cause=cause)
@@ -80,11 +94,14 @@ class Pipe:
 
     async def _serve(self) -> None:
         async with self._endpoint.connect() as connection:
-            async with asyncio.timeout(SILENCE):
-                loads = [pack_command(("SCRIPT", "LOAD", script)) for script in self._scripts]
-                await connection.send_packed_command(b"".join(loads))
-                for _ in loads:
-                    await connection.read_response()
+            server = await Server.read(connection)
+            if server.mode in ("cluster", "sentinel") and server.mode != self._endpoint.kind:
+                raise exceptions.ConnectionError(f"this server needs a redis+{server.mode}:// URL")
+            if server.role == "replica":
+                raise exceptions.ConnectionError("this server is a replica")
+            await ask(connection, *(("SCRIPT", "LOAD", script) for script in self._scripts))
+            if self._prepare:
+                await self._prepare(connection, server)
             self.connected = True
             try:
                 async with asyncio.TaskGroup() as group:
@@ -110,13 +127,9 @@ class Pipe:
             try:
                 value, error = await connection.read_response(), None
             except exceptions.ResponseError as refusal:
-                if (
-                    not self._sent
-                    or isinstance(refusal, _PASSING)
-                    or str(refusal).startswith(_PASSING_PREFIXES)
-                ):
+                if not self._sent or passes(refusal):
                     raise
-                value, error = None, _fault(refusal)
+                value, error = None, fault(refusal)
             self._replies += 1
             reply = self._sent.popleft().reply
             if reply.done():
@@ -131,8 +144,11 @@ class Pipe:
         silent = 0
         while silent < 10:
             replies, waiting = self._replies, bool(self._sent)
-            await asyncio.sleep(min(SILENCE, self.patience) / 10)
+            await asyncio.sleep(min(self._silence, self.patience) / 10)
+            if replies != self._replies:
+                self._silence = SILENCE
             silent = silent + 1 if waiting and replies == self._replies else 0
+        self._silence = min(2 * self._silence, LONGEST_SILENCE)
         raise TimeoutError
 
     def _give_up(self, issued_by: float, message: str) -> None:
@@ -143,9 +159,3 @@ class Pipe:
         for each in waiting:
             if each.issued <= issued_by:
                 each.reply.set_exception(Unavailable(message, retry_after=1))
-
-
-def _fault(refusal: exceptions.ResponseError) -> FarcallError:
-    if isinstance(refusal, exceptions.OutOfMemoryError):
-        return Overloaded("Redis is out of memory.", retry_after=5)
-    return FarcallError(f"Redis refused a command: {refusal}")

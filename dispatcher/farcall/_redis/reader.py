@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from hiredis import pack_command
-from redis import exceptions
+from redis.asyncio.connection import AbstractConnection
 
-from farcall._redis.endpoint import SILENCE, Endpoint, back_off
+from farcall._redis.connections import BROKEN, LONGEST_SILENCE, SILENCE, ask, back_off
+from farcall._redis.endpoint import Endpoint
 
-_BLOCK_MS = 2000
+_BLOCK_MS = 1000
 _BATCH = 256
 
 
@@ -30,6 +31,7 @@ class Reader:
         self.connected = False
         self._endpoint = endpoint
         self._cursors = {stream.encode(): b"0-0" for stream in streams}
+        self._silence = SILENCE
         self._deliver = deliver
         self._on_lost = on_lost
         self._on_back = on_back
@@ -44,7 +46,9 @@ class Reader:
         while True:
             try:
                 await self._read(broken)
-            except (exceptions.RedisError, OSError):
+            except BROKEN as error:
+                if self.connected and isinstance(error, TimeoutError):
+                    self._silence = min(2 * self._silence, LONGEST_SILENCE)
                 failures, broken = (0 if self.connected else failures + 1), True
             if self.connected:
                 self.connected = False
@@ -54,20 +58,24 @@ class Reader:
     async def _read(self, broken: bool) -> NoReturn:
         cursors = self._cursors
         async with self._endpoint.connect() as connection:
-            # The first read does not block, so that it proves the connection at once.
-            head: tuple[str | int, ...] = ("XREAD", "COUNT", _BATCH, "STREAMS")
+            await self._rewind(connection)
+            self.connected = True
+            if broken:
+                self._on_back()
             while True:
-                await connection.send_packed_command(
-                    pack_command((*head, *cursors, *cursors.values())), False
-                )
-                async with asyncio.timeout(_BLOCK_MS / 1000 + SILENCE):
+                read = ("XREAD", "COUNT", _BATCH, "BLOCK", _BLOCK_MS, "STREAMS", *cursors, *cursors.values())
+                await connection.send_packed_command(pack_command(read), False)
+                async with asyncio.timeout(_BLOCK_MS / 1000 + self._silence):
                     streams = await connection.read_response()
-                if not self.connected:
-                    self.connected = True
-                    head = ("XREAD", "COUNT", _BATCH, "BLOCK", _BLOCK_MS, "STREAMS")
-                    if broken:
-                        self._on_back()
+                self._silence = SILENCE
                 for stream, entries in streams or ():
                     cursors[stream] = entries[-1][0]
                     for _, fields in entries:
                         self._deliver(fields[1])
+
+    async def _rewind(self, connection: AbstractConnection) -> None:
+        """A server that lost entries, and whose clock is behind, gives new ones ids that a cursor has passed."""
+        cursors = self._cursors
+        reads = (("XREVRANGE", stream, cursor, "-", "COUNT", 1) for stream, cursor in cursors.items())
+        for stream, last_read in zip(list(cursors), await ask(connection, *reads), strict=True):
+            cursors[stream] = last_read[0][0] if last_read else b"0-0"

@@ -1,6 +1,6 @@
 -- Start a call for one client, if all that it was judged on still holds, and spend its grants.
 -- Resending wins again only while that same claim is running.
--- Returns: {start, order} | {moved} | {refused, unknown_call | taken | ended | awaiting_approval | not_eligible}
+-- Returns: {start, order, durability} | {moved} | {refused, unknown_call | taken | ended | awaiting_approval | not_eligible}
 -- Events: grant_spent, call_started | call_ended
 -- Uses: starting
 local id, pool, holder, claim = unpack(ARGV)
@@ -9,7 +9,7 @@ local call = load_call(id)
 if not call or call.pool ~= pool then return { 'refused', 'unknown_call' } end
 if not is_open(call) or ended_by_deadline(call) then return { 'refused', 'ended' } end
 if call.state == 'running' then
-  if call.claim == claim and call.holder == holder then return { 'start', start_order(call) } end
+  if call.claim == claim and call.holder == holder then return { 'start', start_order(call), setting('durability') } end
   return { 'refused', 'taken' }
 end
 if call.state ~= 'queued' then return { 'refused', call.state } end
@@ -35,4 +35,4 @@ end
 
 call.direct = nil -- what was claimed is never sent again
 start(call, client, claim)
-return { 'start', start_order(call) }
+return { 'start', start_order(call), setting('durability') }

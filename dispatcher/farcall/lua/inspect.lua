@@ -1,5 +1,5 @@
 -- Read what a client's gateway must do about a call. Writes nothing.
--- Returns: {start, order} for a retry-safe call that was started on this client
+-- Returns: {start, order, durability} for a retry-safe call that was started on this client
 --          | {review, record, arguments, policy stamp, labels, client id, facts, facts digest, fingerprint,
 --             declaration, consents stamp, consents, approval...} for one that this client could take
 --          | {none}
@@ -8,7 +8,7 @@ local id, pool, holder = unpack(ARGV)
 
 local call = load_call(id)
 if not call or call.pool ~= pool or not is_open(call) then return { 'none' } end
-if call.holder == holder and call.direct then return { 'start', start_order(call) } end
+if call.holder == holder and call.direct then return { 'start', start_order(call), setting('durability') } end
 local client = load_client(pool, holder, call.tool)
 if not is_unplaced(call) or not can_run(call, client) then return { 'none' } end
 

@@ -1,8 +1,9 @@
 -- One process's regular visit to a partition: keep its inbox and its clients alive, then sweep a bounded batch.
 -- `unread` is the first inbox id that it has not read. `holds` is non-empty if it holds clients.
--- Returns: {1 if Redis had forgotten the process, 1 if more is due, documents to spread, gateway timeout}
+-- Returns: {1 if Redis had forgotten the process, 1 if more is due, documents to spread, gateway timeout,
+--           durability}
 -- Events: those of the calls and clients whose time is up
--- Uses: departure
+-- Uses: departure, runs
 local node, unread, holds = unpack(ARGV)
 local BATCH, OUTAGE_MS = 100, 1500
 local forgotten, more = 0, 0
@@ -13,6 +14,8 @@ if redis.call('PEXPIRE', inbox_key(node), 60000) == 0 then
   forgotten = 1
   redis.call('XADD', inbox_key(node), 'MAXLEN', 0, '*', 'm', 'created - - ')
   redis.call('PEXPIRE', inbox_key(node), 60000)
+  -- A dashboard that lists the streams must also find those that have had no event yet.
+  if redis.call('EXISTS', events_key()) == 0 then redis.call('XADD', events_key(), 'MAXLEN', 0, '0-1', 'type', '') end
 end
 if holds ~= '' then
   if tonumber(redis.call('ZSCORE', nodes_key(), node) or 0) == 0 then forgotten = 1 end
@@ -78,7 +81,8 @@ for _, id in ipairs(due(due_key(), now, BATCH)) do
     if is_unplaced(call) then route(call) elseif call.holder then recheck(call) end
   end
 end
+for _, id in ipairs(due(run_deadlines_key(), now, BATCH)) do give_up_run(id) end
 trim_events()
 
 local unspread = redis.call('ZRANGEBYSCORE', unspread_key(), '-inf', now - 1000, 'LIMIT', 0, 10)
-return { forgotten, more, unspread, setting('gateway_timeout_ms') }
+return { forgotten, more, unspread, setting('gateway_timeout_ms'), setting('durability') }

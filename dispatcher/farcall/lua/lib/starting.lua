@@ -77,6 +77,8 @@ local function route(call, preferred, arguments)
   if judged and call.direct then
     call.attempts = (call.attempts or 0) + 1
     start(call, client, call.secret .. '-' .. call.attempts)
+    -- Its gateway must then fetch the order, and confirm it.
+    if setting('durability') ~= 'relaxed' then return ring_client(client, 'check', call.id) end
     return ring_client(client, 'start', call.id, start_order(call, arguments))
   end
   if call.state == 'new' then move(call, 'queued', 'call_queued', {}) end
