@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import orjson
-from websockets.asyncio.client import ClientConnection
-from websockets.asyncio.server import broadcast
 
 from farcall_client._errors import ClientError
+from farcall_client._socket import Socket
 from farcall_client._values import Limits
 
 Frame = dict[str, Any]
@@ -31,7 +30,7 @@ class Channel:
 
     def __init__(self) -> None:
         self.limits = Limits()
-        self.socket: ClientConnection | None = None
+        self.socket: Socket | None = None
         self.ended: ClientError | None = ClientError("closed", "The client is not open. Use `async with`.")
         """Why no connection will come, or None while the client is open."""
         self.ids = itertools.count()
@@ -49,7 +48,7 @@ class Channel:
         self.ended = self.ended or why
         self.notify()
 
-    def attach(self, socket: ClientConnection | None) -> None:
+    def attach(self, socket: Socket | None) -> None:
         self.socket = socket
         self._batch, self._batch_bytes = [], 0
         self.notify()
@@ -72,14 +71,12 @@ class Channel:
         if self._batch and self.socket is not None:
             message = b"[%b]" % b",".join(self._batch)
             self._batch, self._batch_bytes = [], 0
-            # The one way to send with no task switch. It has no backpressure, but what is buffered is
-            # bounded all the same: by the open calls, and for progress by `congested`.
-            broadcast((self.socket,), message, text=True)
+            self.socket.send(message)
 
     @property
     def congested(self) -> bool:
         """Whether a frame that may be dropped should be."""
-        return self.socket is None or self.socket.transport.get_write_buffer_size() > _BACKLOG_BYTES
+        return self.socket is None or self.socket.backlog > _BACKLOG_BYTES
 
     def retry(self, refusal: Frame, action: Callable[..., None], *arguments: object) -> None:
         """Act after the delay that the gateway asks for, unless a new connection has resent everything."""

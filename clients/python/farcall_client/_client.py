@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from ssl import SSLContext
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 from farcall_client._approvals import (
     Answer,
@@ -19,7 +19,7 @@ from farcall_client._approvals import (
 from farcall_client._call import Call
 from farcall_client._callbacks import Hooks
 from farcall_client._channel import Channel, Frame
-from farcall_client._connection import Connection, Options, Token, socket_url
+from farcall_client._connection import Connection, Options, Token, Transport, socket_url
 from farcall_client._errors import ClientError, ConnectError
 from farcall_client._log import log
 from farcall_client._presence import Presence
@@ -45,6 +45,7 @@ class Client:
         client_id: str | None = None,
         context: Mapping[str, Any] | None = None,
         focused: bool = True,
+        transport: Literal["auto"] | Transport = "auto",
         headers: Mapping[str, str] | None = None,
         ssl: SSLContext | None = None,
         connect_timeout: float = 10,
@@ -67,13 +68,18 @@ class Client:
             raise ValueError("A client id is 1 to 64 letters, digits, dots, dashes and underscores.")
         if min(connect_timeout, max_backoff, max_threads) <= 0:
             raise ValueError("connect_timeout, max_backoff and max_threads must be positive.")
+        if transport not in ("auto", "websocket", "sse"):
+            raise ValueError(f"transport must be 'auto', 'websocket' or 'sse', not {transport!r}.")
         self.id = client_id
         """The id that the gateway gave, once connected. It differs from `client_id` if that was taken."""
         self.session: str | None = None
         self.user: str | None = None
         self.scopes: tuple[str, ...] = ()
-        # One silent gateway must leave time to try the others.
-        self._options = Options(urls, token, headers, ssl, connect_timeout / min(len(urls), 4), max_backoff)
+        transports: list[Transport] = ["websocket", "sse"] if transport == "auto" else [transport]
+        # One silent gateway or transport must leave time to try the others.
+        attempt_timeout = connect_timeout / min(len(urls) * len(transports), 5)
+        self._options = Options(urls, token, headers, ssl, attempt_timeout, max_backoff, transports)
+        self._connection: Connection | None = None
         self._connect_timeout, self._close_timeout = connect_timeout, close_timeout
         self._instance = secrets.token_hex(16)
         self._task: asyncio.Task[None] | None = None
@@ -251,6 +257,11 @@ class Client:
     def connected(self) -> bool:
         return self._channel.socket is not None
 
+    @property
+    def transport(self) -> Transport | None:
+        """What the latest connection uses."""
+        return self._connection.transport if self._connection else None
+
     async def __aenter__(self) -> Self:
         await self.connect()
         return self
@@ -264,7 +275,7 @@ class Client:
             raise RuntimeError("This client is already open.")
         self._channel.open()
         self._runner.closing = False
-        connection = self._make_connection()
+        connection = self._connection = self._make_connection()
         self._task = asyncio.create_task(connection.run(), name="farcall-client")
         try:
             async with asyncio.timeout(self._connect_timeout):

@@ -7,19 +7,21 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from ssl import SSLContext
-from typing import Any, cast
+from typing import Literal
 from urllib.parse import urlsplit
 
 import orjson
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+from farcall_client import _websocket
 from farcall_client._callbacks import Tasks, call_unblocking, log_failure
 from farcall_client._channel import Channel, Frame
 from farcall_client._errors import ConnectError
-from farcall_client._log import log, socket_logger
+from farcall_client._log import log
+from farcall_client._socket import Lost, Rejected, Socket
+from farcall_client._sse import EventSocket
 
 Token = str | Callable[[], str | Awaitable[str]]
+Transport = Literal["websocket", "sse"]
 
 PROTOCOL = 1
 _FIRST_DELAY = 0.1
@@ -35,6 +37,7 @@ class Options:
     ssl: SSLContext | None
     attempt_timeout: float
     max_backoff: float
+    transports: Sequence[Transport]
 
 
 def socket_url(url: str) -> str:
@@ -47,19 +50,13 @@ def socket_url(url: str) -> str:
     return parts._replace(scheme=scheme, path=path, fragment="").geturl()
 
 
-class _Socket(ClientConnection):
-    """Counts any bytes as a sign of life, so that a large message on a slow link is not taken for silence."""
-
-    heard = 0.0
-
-    def data_received(self, data: bytes) -> None:
-        self.heard = time.monotonic()
-        super().data_received(data)
-
-
 class _Goodbye(Exception):
     def __init__(self, code: str, message: str, retry: str = "reconnect", after: float = 0) -> None:
         self.code, self.message, self.retry, self.after = code, message, retry, after
+
+
+class _Blocked(_Goodbye):
+    """The network's doing, not the gateway's, so another transport may get through."""
 
 
 class Connection:
@@ -75,6 +72,8 @@ class Connection:
         on_lost: Callable[[ConnectError], None],
     ) -> None:
         self.last_error: ConnectError | None = None
+        self.transport: Transport | None = None
+        self._buffered: set[str] = set()
         self._options = options
         self._channel = channel
         self._hello = hello
@@ -90,7 +89,7 @@ class Connection:
         urls, failures, refusals, ever_welcomed = self._options.urls, 0, 0, False
         for url in itertools.cycle(urls):
             self._welcomed_at, self._silent = None, False
-            goodbye = await self._attempt(url)
+            goodbye = await self._visit(url)
             retry = goodbye.retry
             ever_welcomed |= self._welcomed_at is not None
             if retry == "new_token" and not callable(self._options.token):
@@ -113,54 +112,53 @@ class Connection:
             ceiling = min(self._options.max_backoff, _FIRST_DELAY * 2 ** min(failures // len(urls), 16))
             await asyncio.sleep(goodbye.after + random.uniform(0, ceiling))
 
-    async def _attempt(self, url: str) -> _Goodbye:
+    async def _visit(self, url: str) -> _Goodbye:
+        """Try each transport until one reaches the gateway. If none does, the first one's failure says why."""
+        failures = []
+        for transport in self._options.transports:
+            goodbye = await self._attempt(url, transport)
+            if self._welcomed_at is not None or not isinstance(goodbye, _Blocked):
+                return goodbye
+            failures.append(goodbye)
+        return failures[0]
+
+    async def _attempt(self, url: str, transport: Transport) -> _Goodbye:
         """Serve one connection, and say why it ended."""
         options, host = self._options, urlsplit(url).netloc.rpartition("@")[2]
-        tls: dict[str, Any] = {"ssl": options.ssl} if options.ssl and url.startswith("wss:") else {}
-        socket: _Socket | None = None
+        socket: Socket | None = None
         try:
             self._token = await self._get_token()
             async with asyncio.timeout(options.attempt_timeout) as handshake:
-                socket = cast(
-                    _Socket,
-                    await connect(
-                        url,
-                        additional_headers=options.headers,
-                        compression=None,
-                        open_timeout=None,
-                        ping_interval=None,
-                        close_timeout=1,
-                        max_size=64 << 20,
-                        logger=socket_logger,
-                        create_connection=_Socket,
-                        **tls,
-                    ),
-                )
+                if transport == "sse":
+                    socket = EventSocket(url, options.headers, options.ssl, self._buffered)
+                else:
+                    socket = await _websocket.dial(url, options.headers, options.ssl)
                 hello = {"type": "hello", "protocol": PROTOCOL, "token": self._token} | self._hello()
-                await socket.send(orjson.dumps(hello), text=True)
+                socket.send(orjson.dumps(hello))
                 while True:
-                    message = orjson.loads(await socket.recv(decode=False))
+                    message = orjson.loads(await socket.receive())
                     for frame in message if type(message) is list else (message,):
                         if frame["type"] == "welcome":
                             handshake.reschedule(None)
+                            self.transport = transport
                         self._take(socket, frame)
         except _Goodbye as goodbye:
             return goodbye
-        except InvalidStatus as error:
-            status = error.response.status_code
+        except Rejected as error:
+            status = error.status
             if status in (401, 403):
                 cause = f"{host} refused the connection with HTTP {status}. Check the origin and the headers."
-                return _Goodbye("forbidden", cause, "elsewhere")
-            return _Goodbye("unreachable", f"{host} answered HTTP {status}, not with a WebSocket.")
+                return _Blocked("forbidden", cause, "elsewhere")
+            return _Blocked("unreachable", f"{host} answered HTTP {status}, not as a gateway does.")
         except TimeoutError:
-            return _Goodbye("unreachable", f"{host} did not answer in {options.attempt_timeout:g} s.")
-        except ConnectionClosed as error:
+            return _Blocked("unreachable", f"{host} did not answer in {options.attempt_timeout:g} s.")
+        except Lost as error:
             if self._silent:
-                return _Goodbye("gateway_silent", f"{host} stopped sending heartbeats.")
-            return _Goodbye("connection_lost", f"The connection to {host} closed: {error}")
+                return _Blocked("gateway_silent", f"{host} stopped sending heartbeats.")
+            return _Blocked("connection_lost", f"The connection to {host} closed: {error}")
         except Exception as error:
             code = "unreachable" if socket is None else "protocol_error"
-            return _Goodbye(code, f"{host}: {type(error).__name__}: {error}")
+            return _Blocked(code, f"{host}: {type(error).__name__}: {error}")
         except asyncio.CancelledError:
             if socket is not None and self._welcomed_at is not None:
                 self._channel.flush()
@@ -171,11 +169,11 @@ class Connection:
             raise
         finally:
             self._channel.attach(None)
-            if socket is not None:
-                socket.transport.abort()
             await self._tasks.stop()
+            if socket is not None:
+                await socket.abort()
 
-    def _take(self, socket: _Socket, frame: Frame) -> None:
+    def _take(self, socket: Socket, frame: Frame) -> None:
         kind = frame["type"]
         if kind == "goodbye":
             after = frame.get("retry_after_ms", 0) / 1000
@@ -187,11 +185,11 @@ class Connection:
         if (handler := self._handlers.get(kind)) is not None:
             handler(frame)
 
-    async def _watch(self, socket: _Socket, patience: float) -> None:
+    async def _watch(self, socket: Socket, patience: float) -> None:
         while (left := socket.heard + patience - time.monotonic()) > 0:
             await asyncio.sleep(left)
         self._silent = True
-        socket.transport.abort()
+        await socket.abort()
 
     async def _get_token(self) -> str:
         source = self._options.token

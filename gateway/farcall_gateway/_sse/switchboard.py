@@ -28,7 +28,7 @@ _ANYONE = ""
 class Switchboard:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._channels: dict[str, Channel] = {}
+        self._channels: dict[bytes, Channel] = {}
 
     async def open(self, request: HTTPConnection, hello: bytes) -> tuple[str | None, bytes]:
         """Connect. Returns the handle, or None if refused, and the first message."""
@@ -44,22 +44,23 @@ class Switchboard:
         hub, session = services.core.hub, first["session"]
         # A lost question or answer needs no notice: its asker times out.
         address = hub.open_mailbox(session, _ANYONE, partial(self._asked, channel, session), lambda: None)
-        self._channels[address] = channel
+        handle = f"{address}/{session}"
+        self._channels[handle.encode()] = channel
 
         def forget(_: object) -> None:
             hub.close_mailbox(address)
-            del self._channels[address]
+            del self._channels[handle.encode()]
 
         serving.add_done_callback(forget)
-        return f"{address}/{session}", message
+        return handle, message
 
     async def ask(
         self, handle: bytes, operation: Operation, position: int = 0, wait: float = 0, data: bytes = b""
     ) -> list[bytes]:
         """Have the channel do one thing, wherever it is. A read gives its messages."""
-        address, _, session = handle.decode("latin-1").partition("/")
-        if channel := self._channels.get(address):
+        if channel := self._channels.get(handle):
             return await _perform(channel, operation, position, wait, data)
+        address, _, session = handle.decode("latin-1").partition("/")
         try:
             check_session(session)
         except InvalidRequest:
