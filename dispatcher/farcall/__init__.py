@@ -3,6 +3,8 @@
 from farcall._approvals import Answer, Approval, Decision, RememberedConsent
 from farcall._authorization import Authorizer, CallRequest, ResourceMapper, Verdict
 from farcall._blocking import BlockingDispatcher
+from farcall._chat import Chat
+from farcall._chat_events import ChatEvent, Message, MessagePage, Run
 from farcall._dispatcher import Dispatcher
 from farcall._errors import (
     FarcallError,
@@ -16,7 +18,9 @@ from farcall._errors import (
     ResourceMapperError,
     StateLost,
     Unavailable,
+    UnknownAgent,
     UnknownCall,
+    UnknownRun,
 )
 from farcall._events import Event, EventPage
 from farcall._grants import ApprovalHook
@@ -35,6 +39,8 @@ __all__ = [
     "Authorizer",
     "BlockingDispatcher",
     "CallRequest",
+    "Chat",
+    "ChatEvent",
     "ClientInfo",
     "Consent",
     "Decision",
@@ -47,6 +53,8 @@ __all__ = [
     "InvalidRequest",
     "InvalidTool",
     "KeyConflict",
+    "Message",
+    "MessagePage",
     "Outcome",
     "OutcomeGone",
     "Overloaded",
@@ -57,12 +65,15 @@ __all__ = [
     "RememberedConsent",
     "ResourceMapper",
     "ResourceMapperError",
+    "Run",
     "Settings",
     "Started",
     "StateLost",
     "Status",
     "Tool",
     "Unavailable",
+    "UnknownAgent",
     "UnknownCall",
+    "UnknownRun",
     "Verdict",
 ]

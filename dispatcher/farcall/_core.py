@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from farcall._authorization import Authorizer, ResourceMapper
+from farcall._chat import Chat
 from farcall._documents import Documents
 from farcall._errors import Unavailable
 from farcall._grants import ApprovalHook, Grants, Hook
@@ -36,6 +37,7 @@ class Core:
         self.grants = Grants(self.node, self.documents)
         self.waiters = Waiters(self.node, Hook(self.node, self.grants, approval_hook).ask)
         self.watchers = Watchers(self.node)
+        self.chat = Chat(self.node, self.watchers)
         self.hub = Hub(self.node, self.documents)
         self.host = Host(self.hub)
         self.last_words = Tasks()

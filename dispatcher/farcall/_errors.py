@@ -39,6 +39,24 @@ class OutcomeGone(UnknownCall):
     code = "outcome_gone"
 
 
+class UnknownRun(FarcallError):
+    """The session has no such run, or it is past retention."""
+
+    code = "unknown_run"
+
+
+class UnknownAgent(FarcallError):
+    """Workers serve other agents, but none of this name."""
+
+    code = "unknown_agent"
+
+
+class Fenced(FarcallError):
+    """This worker no longer holds the run, and its write or call was refused."""
+
+    code = "fenced"
+
+
 class StateLost(FarcallError):
     """Redis accepted the call and no longer has it. The tool may have run."""
 

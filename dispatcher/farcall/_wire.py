@@ -8,12 +8,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 
 from farcall._approvals import Approval, ApprovalState, Decision, RememberedConsent
+from farcall._chat_events import ChatEvent, Run
 
 PROTOCOL = 1
 
 Id = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{1,64}$")]
 Nonce = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{16,64}$")]
 Token = Annotated[str, StringConstraints(max_length=16_384)]
+Declarations = Annotated[
+    list[dict[str, Any]], Field(max_length=10_000, description="Each a `ToolDeclaration`.")
+]
 RequestId = Annotated[int, Field(ge=0, lt=2**53, description="Chosen by the client; repeated in the answer.")]
 
 
@@ -34,7 +38,7 @@ class Hello(Frame):
     client: Id | None = Field(default=None, description="The id it would like. It may be stored.")
     context: dict[str, Any] = Field(default_factory=dict)
     focused: bool = True
-    tools: list[dict[str, Any]] = Field(default_factory=list, description="Each a `ToolDeclaration`.")
+    tools: Declarations = Field(default_factory=list)
 
 
 class Auth(Frame):
@@ -49,8 +53,8 @@ class Declare(Frame):
 
     type: Literal["declare"]
     id: RequestId
-    add: list[dict[str, Any]] = Field(default_factory=list, description="Each a `ToolDeclaration`.")
-    remove: list[str] = Field(default_factory=list)
+    add: Declarations = Field(default_factory=list)
+    remove: list[str] = Field(default_factory=list, max_length=10_000)
 
 
 class SetContext(Frame):
@@ -145,6 +149,41 @@ class RevokeConsent(Frame):
     category: str | None = None
 
 
+class FollowChat(Frame):
+    """Have the session's chat sent in `chat` frames, for the rest of this connection."""
+
+    type: Literal["follow_chat"]
+    after: str | None = Field(default=None, description="The last event's cursor. With none, a snapshot.")
+
+
+class SendMessage(Frame):
+    """Start a run. Answered by `run`. With a `key`, safe to repeat."""
+
+    type: Literal["send_message"]
+    id: RequestId
+    text: str
+    key: str | None = None
+    agent: str = "default"
+    context: dict[str, Any] | None = None
+    interrupt: bool = Field(default=False, description="First cancel the session's open runs.")
+
+
+class ReadRun(Frame):
+    """Answered by `run`."""
+
+    type: Literal["read_run"]
+    id: RequestId
+    run_id: Id
+
+
+class CancelRun(Frame):
+    """Cancel a run and its open calls. Answered by `run`. Safe to repeat."""
+
+    type: Literal["cancel_run"]
+    id: RequestId
+    run_id: Id
+
+
 ClientFrame = Annotated[
     Hello
     | Auth
@@ -157,6 +196,10 @@ ClientFrame = Annotated[
     | Interrupted
     | Decide
     | ListConsents
+    | FollowChat
+    | SendMessage
+    | ReadRun
+    | CancelRun
     | RevokeConsent,
     Field(discriminator="type"),
 ]
@@ -290,6 +333,21 @@ class Consents(Frame):
     consents: list[RememberedConsent]
 
 
+class ChatEvents(Frame):
+    """The next events of the session's chat, in order, with none left out or repeated."""
+
+    type: Literal["chat"]
+    events: list[ChatEvent]
+
+
+class RunStatus(Frame):
+    """The answer to `send_message`, `read_run` or `cancel_run`. The feed may be ahead of it, or behind."""
+
+    type: Literal["run"]
+    id: RequestId
+    run: Run
+
+
 class Renew(Frame):
     """The token is about to expire. Get a new one and send `auth`."""
 
@@ -342,6 +400,8 @@ GatewayFrame = Annotated[
     | OpenApprovals
     | Decided
     | Consents
+    | ChatEvents
+    | RunStatus
     | Renew
     | Heartbeat
     | Error

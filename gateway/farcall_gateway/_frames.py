@@ -6,19 +6,25 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from farcall import FarcallError, InvalidRequest, Progress
+from farcall import FarcallError, InvalidRequest, Overloaded, Progress
 from farcall import _wire as wire
+from farcall._allowance import PAUSE_AT
 from farcall._log import get_logger
 from farcall._presence import Who
 from farcall._tasks import Tasks
 from farcall_gateway._approval_feed import ApprovalFeed
 from farcall_gateway._auth import Identity
+from farcall_gateway._chat_frames import ChatFrames, ChatRequest
+from farcall_gateway._limits import CHANGE_FRAMES, too_fast
 from farcall_gateway._outbox import Outbox
 from farcall_gateway._services import Services
 
 log = get_logger("farcall.gateway")
 
 _IN_FLIGHT = 512
+_ABOUT_CALLS = (wire.Result, wire.Claim, wire.Report, wire.Interrupted)
+_ANSWERED = ("decide", "list_consents", "revoke_consent", "send_message", "read_run", "cancel_run")
+"""The requests that a client repeats when told to. `declare` is not one: it must keep its order with `context`."""
 
 
 class BadFrame(FarcallError):
@@ -47,6 +53,8 @@ class Frames:
     ) -> None:
         core = services.core
         self.identity = identity
+        self.session = who.pool
+        self._allowances = services.limits.allowances
         self.presence = core.hub.add(core.node.layout.partition(who.pool), who, client_id, self)
         self._services = services
         self._outbox = outbox
@@ -55,6 +63,7 @@ class Frames:
         self._approvals = (
             ApprovalFeed(core.grants, identity, outbox) if "approve" in identity.scopes else None
         )
+        self._chat: ChatFrames | None = None
         # A doorbell can overtake the reply to `attach`, but no frame may come before `welcome`.
         self._early: list[bytes] | None = []
         self._send: Callable[[bytes], None] = self._early.append
@@ -89,6 +98,8 @@ class Frames:
         self._send(orjson.dumps({"type": "cancel", "call_id": call_id}))
 
     def notice(self, kind: str, about: str, body: str) -> None:
+        if self._chat and kind == "chat":
+            self._chat.changed()
         if self._approvals and self._early is None:
             if kind == "approval":
                 self._tasks.spawn(self._or_reconnect(self._approvals.opened(about)))
@@ -96,6 +107,8 @@ class Frames:
                 self._approvals.closed(about, body)
 
     def resync(self) -> None:
+        if self._chat:
+            self._chat.changed()
         if self._approvals and self._early is None:
             self._tasks.spawn(self._or_reconnect(self._approvals.sync()))
 
@@ -106,7 +119,9 @@ class Frames:
         """Answer a frame with an error that names it, as far as it can be read."""
         named = raw if isinstance(raw, dict) else {}
         request_id, call_id = named.get("id"), named.get("call_id")
-        log.info("frame_refused", session=self.identity.session, code=error.code)
+        self._allowances.charge(self.session)
+        if self._allowances.excess(self.session) < -PAUSE_AT:  # A flood of frames is no flood of lines.
+            log.info("frame_refused", session=self.identity.session, code=error.code)
         self._outbox.put(
             wire.Error(
                 type="error",
@@ -128,15 +143,41 @@ class Frames:
 
     # From the client.
 
+    async def shed(self, raw: Any) -> bool:
+        """For a session that is near its rate or past it. True if the frame was dropped or refused.
+
+        Only a frame that its client will repeat is ever refused. Any other waits its turn.
+        """
+        frame = raw if isinstance(raw, dict) else {}
+        kind, call_id = frame.get("type"), frame.get("call_id")
+        if kind == "result" and isinstance(call_id, str) and self.presence.runs(call_id):
+            return False
+        excess = self._allowances.excess(self.session)
+        if excess > PAUSE_AT:
+            log.info("session_paused", session=self.session)
+            self.refuse(too_fast(excess), None)
+            await self._allowances.pause(self.session)
+        if kind == "progress":  # It gives way first, so that it cannot crowd out a claim.
+            self._allowances.charge(self.session, 1 / 50)
+            return True
+        if excess > 0 and (kind == "claim" or ("id" in frame and kind in _ANSWERED)):
+            self.refuse(too_fast(excess), raw)
+            return True
+        return False
+
     async def handle(self, raw: Any) -> None:
         """Frames that change the client take effect in order. Those about calls go on side by side."""
         try:
-            match frame := await self._read(raw):
-                case wire.Result() | wire.Claim() | wire.Report() | wire.Interrupted():
-                    self.identity.require("tools")
-                    if len(self._tasks) >= _IN_FLIGHT:
-                        await self._tasks.wait()
-                    self._tasks.spawn(self._about_call(frame))
+            frame = await self._read(raw)
+            if isinstance(frame, _ABOUT_CALLS):
+                self.identity.require("tools")
+                if len(self._tasks) >= _IN_FLIGHT:
+                    await self._tasks.wait()
+                self._tasks.spawn(self._about_call(frame))
+                return
+            changes = isinstance(frame, wire.Declare | wire.RevokeConsent)
+            self._allowances.charge(self.session, CHANGE_FRAMES if changes else 1)
+            match frame:
                 case wire.Declare():
                     refused = await self.presence.declare(frame.add, frame.remove)
                     self._outbox.put(wire.Declared(type="declared", id=frame.id, refused=refused))
@@ -148,6 +189,8 @@ class Frames:
                     await self._decide(frame)
                 case wire.ListConsents() | wire.RevokeConsent():
                     await self._consents(frame)
+                case wire.FollowChat() | wire.SendMessage() | wire.ReadRun() | wire.CancelRun():
+                    await self._about_chat(frame, raw)
                 case _:
                     raise BadFrame("A connection has only one `hello`.")
         except FarcallError as error:
@@ -171,12 +214,17 @@ class Frames:
             if isinstance(frame, wire.Result):
                 verdict = await presence.finish(call_id, claim, frame.result, frame.attachments, frame.error)
             elif isinstance(frame, wire.Claim):
-                if reason := await presence.claim(call_id, claim):
+                repeated = presence.runs(call_id)
+                reason = await presence.claim(call_id, claim)
+                if reason or repeated:
+                    self._allowances.charge(self.session)
+                if reason:
                     self._outbox.put(
                         wire.Refused(type="refused", call_id=call_id, claim=claim, reason=reason)
                     )
                 return
             elif isinstance(frame, wire.Report):
+                self._allowances.charge(self.session)
                 await presence.report(call_id, claim, Progress(frame.progress, frame.total, frame.message))
                 return
             else:
@@ -190,7 +238,25 @@ class Frames:
             elif not isinstance(frame, wire.Report):
                 self.refuse(error, {"call_id": call_id})
             return
+        if verdict != "accepted":
+            self._allowances.charge(self.session)
         self._send(orjson.dumps({"type": "ack", "call_id": call_id, "verdict": verdict}))
+
+    async def _about_chat(self, frame: ChatRequest, raw: Any) -> None:
+        self.identity.require("chat")
+        if self._chat is None:
+            self._chat = ChatFrames(
+                self._services.dispatcher.chat,
+                self.identity,
+                self._outbox,
+                lambda work: self._tasks.spawn(self._or_reconnect(work)),
+            )
+        try:
+            await self._chat.handle(frame)
+        except Overloaded as error:
+            if isinstance(frame, wire.FollowChat):
+                raise
+            self.refuse(error, raw)  # Nothing was stored, so the connection need not start again.
 
     async def _set_context(self, context: dict[str, Any]) -> None:
         try:

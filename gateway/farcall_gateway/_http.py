@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Request
@@ -19,6 +20,7 @@ from farcall_gateway._services import Services
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_BYTES_PER_FRAME = 4096
 _STATUS = {
     "invalid_request": 400,
     "invalid_token": 401,
@@ -26,11 +28,14 @@ _STATUS = {
     "forbidden": 403,
     "origin_not_allowed": 403,
     "unknown_call": 404,
+    "unknown_run": 404,
+    "unknown_agent": 404,
     "key_conflict": 409,
     "outcome_gone": 410,
     "channel_gone": 410,
     "body_too_large": 413,
     "overloaded": 429,
+    "extra_missing": 501,
     "unavailable": 503,
 }
 
@@ -65,9 +70,13 @@ async def _identity(
     request: Request,
     services: Shared,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> Identity:
+) -> AsyncIterator[Identity]:
     services.check_origin(request)
-    return await services.identify(request, bearer.credentials if bearer else "")
+    who = await services.identify(request, bearer.credentials if bearer else "")
+    # No session's id has a space.
+    request.state.payer = payer = who.session or f"user {who.user}"
+    with services.limits.request(payer):
+        yield who
 
 
 Who = Annotated[Identity, Depends(_identity)]
@@ -88,6 +97,8 @@ async def read_body(request: Request, limit: int) -> bytes:
 async def read_model(request: Request, model: type[Model], limit: int = 64 * 1024) -> Model:
     """FastAPI's own reading comes before authentication, has no limit, and keeps the last of a repeated key."""
     body = await read_body(request, limit)
+    if payer := getattr(request.state, "payer", None):
+        request.app.state.services.limits.allowances.charge(payer, len(body) // _BYTES_PER_FRAME)
     try:
         return model.model_validate(
             json.loads(body, object_pairs_hook=_without_repeats, parse_float=read_float)

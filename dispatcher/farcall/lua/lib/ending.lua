@@ -1,5 +1,5 @@
 -- Giving a call its one outcome.
--- Uses: events, pools, records
+-- Uses: events, pools, quotas, records, waking
 
 -- Take the call's open approval off every list and screen.
 local function close_approval(call, approval, state)
@@ -57,6 +57,8 @@ local function conclude(call, reason, more)
   if call.state ~= 'new' then leave_open_calls(call) end
   redis.call('RPUSH', outcome_key(call.id), outcome)
   redis.call('PEXPIRE', outcome_key(call.id), retention_ms)
+  count(stored_calls_key(call.session), '1', retention_ms)
+  count_bytes(call.session, #outcome)
   more.reason = reason
   move(call, status, 'call_ended', more)
   if call.approvals then retire_approvals(call, reason, retention_ms) end
@@ -70,6 +72,7 @@ local function conclude(call, reason, more)
       'PX', math.max(retention_ms, setting('key_retention_ms')))
   end
 
+  if call.run then report_to_run(call, outcome) end
   ring_waiters(call, 'outcome', outcome)
   if call.holder and call.holder ~= more.reporter then
     ring_client(load_client(call.pool, call.holder), 'ended', call.id)
@@ -82,10 +85,12 @@ local function ended_by_deadline(call)
   if now < call.deadline_ms then return false end
   if call.state == 'running' then
     conclude(call, call.cancelled and 'cancel_unanswered' or 'deadline_passed')
+  elseif call.deadline_ms == call.grants_expire_ms then
+    conclude(call, 'grant_expired')
   elseif call.state == 'awaiting_approval' then
     conclude(call, 'approval_expired', { approval = call.approval })
   else
-    conclude(call, call.deadline_ms == call.grants_expire_ms and 'grant_expired' or 'no_client')
+    conclude(call, 'no_client')
   end
   return true
 end
