@@ -19,8 +19,10 @@ PAGE = '<!doctype html><html lang="en"><title>Site</title><main><h1>Site</h1></m
 class Site:
     """Its pages run page.js. What they record is kept here, outside the browser and the product."""
 
-    def __init__(self, stack, context):
-        self.stack, self.context = stack, context
+    context = None
+
+    def __init__(self, stack):
+        self.stack = stack
         self.scripts = {"page.js": (HERE / "page.js").read_text()}
         self.events = []
 
@@ -31,18 +33,27 @@ class Site:
         async def page(request):
             return HTMLResponse(PAGE + '<script type="module" src="/scripts/page.js"></script>')
 
-        routes = [Route("/scripts/{name}", script), Route("/{path:path}", page)]
+        async def record(request):
+            self.events.append(await request.json())
+            return Response()
+
+        async def token(request):
+            return Response(self.stack.token(scopes=("tools", "approve")))
+
+        routes = [Route(f"/{each.__name__}", each, methods=["POST"]) for each in (record, token)]
+        routes += [Route("/scripts/{name}", script), Route("/{path:path}", page)]
         self.url = (await self.stack.serve(Starlette(routes=routes))).url
-        await self.context.expose_function("record", self.events.append)
-        await self.context.expose_function("token", lambda: self.stack.token(scopes=("tools", "approve")))
         return self
 
     async def gateway(self):
         return await self.stack.gateway(origins=[self.url])
 
+    def address(self, gateway, transport):
+        return f"{self.url}/app#" + json.dumps({"url": gateway.url, "transport": transport})
+
     async def open(self, gateway, transport="auto", *, ready=True):
         page = await self.context.new_page()
-        await page.goto(f"{self.url}/app#" + json.dumps({"url": gateway.url, "transport": transport}))
+        await page.goto(self.address(gateway, transport))
         await page.wait_for_function("window.client")
         if ready:
             await self.connected(page)
@@ -87,8 +98,15 @@ async def context(program, stack):
 
 
 @pytest.fixture
-async def site(stack, context):
-    return await Site(stack, context).start()
+async def bare_site(stack):
+    return await Site(stack).start()
+
+
+@pytest.fixture
+def site(bare_site, context):
+    """The site, with a browser to open it in."""
+    bare_site.context = context
+    return bare_site
 
 
 @pytest.fixture(params=["websocket", "sse"])

@@ -1,4 +1,9 @@
-// An application's page. `record` and `token` come from the test.
+// An application's page.
+const post = (path, body) => fetch(path, { method: "POST", body: JSON.stringify(body) });
+// The test may be over, and its site gone.
+window.record = (event) => post("/record", event).catch(() => {});
+window.token = async () => (await post("/token")).text();
+
 const options = JSON.parse(decodeURIComponent(location.hash.slice(1)));
 const { connect } = await import(`${options.url}/v1/sdk/farcall.js`);
 await import(`${options.url}/v1/sdk/approvals.js`);

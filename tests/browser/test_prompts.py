@@ -78,7 +78,9 @@ async def test_a_prompt_is_accessible_and_takes_a_theme(
     await approve.wait_for()
     assert "wants to run effect" in await page.get_by_role("status").text_content()
     assert await accessibility_faults(page) == []
-    await page.add_style_tag(content="farcall-approvals { --farcall-accent: rgb(1, 2, 3) }")
+    await page.add_style_tag(
+        content="body { --accent: #010203 } farcall-approvals { --farcall-accent: var(--accent) }"
+    )
     assert await approve.evaluate("(button) => getComputedStyle(button).backgroundColor") == "rgb(1, 2, 3)"
 
 

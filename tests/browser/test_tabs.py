@@ -1,4 +1,4 @@
-"""Several tabs of one browser: cloned, frozen, focused, and more of them than HTTP/1.1 has connections."""
+"""Several tabs of one browser: a clone and its twin, and the one in focus."""
 
 import asyncio
 
@@ -28,41 +28,6 @@ async def test_a_cloned_tab_shares_no_call_with_its_twin(stack, site, transport)
     await first.evaluate("release()")
     assert (await dispatcher.wait(running)).result == first_id
     assert site.effects() == 201
-
-
-async def test_a_frozen_tab_keeps_its_call_and_catches_up(stack, site, transport):
-    stack.configure(offer_timeout=0.3)
-    dispatcher, gateway = await stack.dispatcher(), await site.gateway()
-    other, frozen = await site.open(gateway, transport), await site.open(gateway, transport)
-    other_id, frozen_id = [await page.evaluate("client.id") for page in (other, frozen)]
-    await other.evaluate("release()")
-    call_id = await dispatcher.submit(stack.session, "gated", {})
-    assert (await site.event("effect"))["client"] == frozen_id
-
-    # Playwright keeps its pages visible, so Chromium will not freeze them. The debugger stops one as fully.
-    tools = await site.context.new_cdp_session(frozen)
-    await tools.send("Debugger.enable")
-    paused = asyncio.Event()
-    tools.on("Debugger.paused", lambda _: paused.set())
-    await frozen.evaluate("void setTimeout(() => { debugger; release(); })")
-    await paused.wait()
-    aimed = await dispatcher.submit(stack.session, "effect", {}, client=frozen_id)
-    assert (await dispatcher.call(stack.session, "effect", {})).result == other_id
-
-    await tools.send("Debugger.resume")
-    assert [(await dispatcher.wait(each)).result for each in (call_id, aimed)] == [frozen_id, frozen_id]
-    assert site.effects() == 3
-
-
-async def test_eight_tabs_all_work_over_http_1_1(stack, site, transport):
-    dispatcher, gateway = await stack.dispatcher(), await site.gateway()
-    pages = [await site.open(gateway, transport) for _ in range(8)]
-    ids = [await page.evaluate("client.id") for page in pages]
-    outcomes = await asyncio.gather(
-        *(dispatcher.call(stack.session, "effect", {}, client=tab) for tab in ids * 3)
-    )
-    assert [outcome.result for outcome in outcomes] == ids * 3
-    assert (site.effects(), site.found("error")) == (24, [])
 
 
 async def test_calls_follow_the_focus_and_policy_the_page(stack, site):

@@ -140,6 +140,7 @@ async def test_the_react_hook_offers_a_tool_while_mounted_under_strict_mode(
     for total in (2, 4):
         assert (await dispatcher.call(stack.session, "add", {"n": 2})).result == total
         await page.get_by_text(f"connected {total}").wait_for()
+    await site.event("declare")
     assert [(len(frame["add"]), frame["remove"]) for frame in site.found("declare")] == [(1, [])]
 
     await page.evaluate("async () => { root.unmount(); await 0; await client.consents() }")

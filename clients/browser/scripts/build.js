@@ -27,7 +27,7 @@ function emit(path, text) {
 }
 
 async function wireTypes() {
-  const python = process.env.PYTHON ?? "../../.venv/bin/python";
+  const python = process.env.VENV_PYTHON ?? "../../.venv/bin/python";
   const { protocol, schema } = JSON.parse(execFileSync(python, ["scripts/wire_schema.py"]));
   const types = await compile(schema, "Wire", {
     additionalProperties: false,

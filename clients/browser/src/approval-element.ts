@@ -10,6 +10,8 @@ export { visibleText };
 const SETTLE_MS = 500;
 
 const LABELS = {
+  /** For the time that is left. */
+  locale: "en",
   approval: "Approval needed",
   consent: "Permission needed",
   wantsToRun: "wants to run",
@@ -64,9 +66,9 @@ function valueView(value: unknown): HTMLElement {
   );
 }
 
-function timeLeft(expiresMs: number): string {
+function timeLeft(expiresMs: number, locale = LABELS.locale): string {
   const minutes = Math.max(1, Math.round((expiresMs - Date.now()) / 60_000));
-  const format = new Intl.RelativeTimeFormat(document.documentElement.lang || undefined, { style: "short" });
+  const format = new Intl.RelativeTimeFormat(locale, { style: "short" });
   return minutes < 120 ? format.format(minutes, "minute") : format.format(Math.round(minutes / 60), "hour");
 }
 
@@ -151,7 +153,7 @@ export class FarcallApprovals extends Base {
 
   #showTimes(): void {
     for (const time of this.#list.querySelectorAll("time"))
-      time.textContent = timeLeft(Date.parse(time.dateTime));
+      time.textContent = timeLeft(Date.parse(time.dateTime), this.labels?.locale);
   }
 
   #card(approval: Approval): HTMLElement {

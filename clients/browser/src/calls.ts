@@ -220,7 +220,10 @@ export function createCalls(link: Link, owner: CallsOwner) {
     welcomed({ session }: Welcome): void {
       for (const call of calls.values()) send(call);
       // By session, so that whoever signs in next in this tab is not handed the last user's results.
-      prefix = `farcall ${link.urls[0]} ${session} `;
+      const next = `farcall ${link.urls[0]} ${session} `;
+      // Read once: anything newer is from another client in this tab, which is still there to report it.
+      if (prefix === next) return;
+      prefix = next;
       for (const [report, overflow] of load(prefix)) {
         if (calls.has(report.call_id)) continue;
         const call: Open = {

@@ -115,6 +115,8 @@ export const dialSse: Dial = (url, hello, signal, receive, fail) => {
     };
     takeTurn();
     addEventListener("focus", takeTurn, { signal });
+    // After a freeze, Chromium gives a page no more of a response until that response ends.
+    document.addEventListener("resume", () => request.abort(), { signal });
     signal.addEventListener("abort", () => tabs.close());
   }
   signal.addEventListener("abort", () => {

@@ -13,6 +13,10 @@ export interface Wire {
     | Interrupted
     | Decide
     | ListConsents
+    | FollowChat
+    | SendMessage
+    | ReadRun
+    | CancelRun
     | RevokeConsent;
   gateway:
     | Welcome
@@ -27,6 +31,8 @@ export interface Wire {
     | OpenApprovals
     | Decided
     | Consents
+    | ChatEvents
+    | RunStatus
     | Renew
     | Heartbeat
     | Error
@@ -57,6 +63,8 @@ export interface Hello {
   focused?: boolean;
   /**
    * Each a `ToolDeclaration`.
+   *
+   * @maxItems 10000
    */
   tools?: {
     [k: string]: unknown;
@@ -80,10 +88,15 @@ export interface Declare {
   id: number;
   /**
    * Each a `ToolDeclaration`.
+   *
+   * @maxItems 10000
    */
   add?: {
     [k: string]: unknown;
   }[];
+  /**
+   * @maxItems 10000
+   */
   remove?: string[];
 }
 /**
@@ -185,6 +198,58 @@ export interface ListConsents {
    * Chosen by the client; repeated in the answer.
    */
   id: number;
+}
+/**
+ * Have the session's chat sent in `chat` frames, for the rest of this connection.
+ */
+export interface FollowChat {
+  type: "follow_chat";
+  /**
+   * The last event's cursor. With none, a snapshot.
+   */
+  after?: string | null;
+}
+/**
+ * Start a run. Answered by `run`. With a `key`, safe to repeat.
+ */
+export interface SendMessage {
+  type: "send_message";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  text: string;
+  key?: string | null;
+  agent?: string;
+  context?: {
+    [k: string]: unknown;
+  } | null;
+  /**
+   * First cancel the session's open runs.
+   */
+  interrupt?: boolean;
+}
+/**
+ * Answered by `run`.
+ */
+export interface ReadRun {
+  type: "read_run";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  run_id: string;
+}
+/**
+ * Cancel a run and its open calls. Answered by `run`. Safe to repeat.
+ */
+export interface CancelRun {
+  type: "cancel_run";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  run_id: string;
 }
 /**
  * Withdraw one category, or all of them. Answered by `consents`.
@@ -436,6 +501,124 @@ export interface Consents {
 export interface RememberedConsent {
   category: string;
   since_ms: number;
+}
+/**
+ * The next events of the session's chat, in order, with none left out or repeated.
+ */
+export interface ChatEvents {
+  type: "chat";
+  events: (MessageAdded | TextAdded | TextDiscarded | CallsMade | RunChanged | Snapshot)[];
+}
+/**
+ * A whole message. It takes the place of the draft with its id.
+ */
+export interface MessageAdded {
+  cursor: string;
+  type: "message";
+  message: Message;
+}
+/**
+ * What the user or the agent said.
+ */
+export interface Message {
+  id: string;
+  role: "user" | "assistant";
+  text: string;
+  run_id: string;
+  at_ms: number;
+  /**
+   * Its run ended before the model had finished it.
+   */
+  partial?: boolean;
+}
+/**
+ * More of the draft.
+ */
+export interface TextAdded {
+  cursor: string;
+  type: "text";
+  run_id: string;
+  message_id: string;
+  text: string;
+}
+/**
+ * The model's request is being made again. Drop the draft; the next has another id.
+ */
+export interface TextDiscarded {
+  cursor: string;
+  type: "discard";
+  run_id: string;
+  message_id: string;
+}
+/**
+ * All the calls of one step to client tools, in the model's order. They have been submitted.
+ */
+export interface CallsMade {
+  cursor: string;
+  type: "calls";
+  run_id: string;
+  step: number;
+  calls: ClientCall[];
+}
+export interface ClientCall {
+  call_id: string;
+  tool: string;
+}
+export interface RunChanged {
+  cursor: string;
+  type: "run";
+  run: Run;
+}
+/**
+ * An agent's answer to one message.
+ */
+export interface Run {
+  id: string;
+  agent: string;
+  state: "queued" | "running" | "parked" | "completed" | "failed" | "cancelled";
+  /**
+   * Once it has ended: a stable code for why.
+   */
+  reason?: string;
+  /**
+   * If it failed: text for the user.
+   */
+  message?: string;
+}
+/**
+ * The chat as it stands, for a reader with no cursor or one too old. It replaces all that came before.
+ */
+export interface Snapshot {
+  cursor: string;
+  type: "snapshot";
+  /**
+   * The newest 100, oldest first.
+   */
+  messages: Message[];
+  /**
+   * The open runs, in turn.
+   */
+  runs: Run[];
+  draft: Draft | null;
+}
+/**
+ * The message that the model is still writing.
+ */
+export interface Draft {
+  run_id: string;
+  message_id: string;
+  text: string;
+}
+/**
+ * The answer to `send_message`, `read_run` or `cancel_run`. The feed may be ahead of it, or behind.
+ */
+export interface RunStatus {
+  type: "run";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+  run: Run;
 }
 /**
  * The token is about to expire. Get a new one and send `auth`.
