@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test check lock
+.PHONY: demo dev install test check check-browser lock
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -19,12 +19,24 @@ install: $(VENV)/.everything
 test: $(VENV)/.everything
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
-check: $(VENV)/.everything
+check: $(VENV)/.everything check-browser
 	$(PIP) check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# The TypeScript: lint, types, size, and that the served build and the wire types match their sources.
+ifneq ($(shell command -v npm),)
+check-browser: $(VENV)/.everything clients/browser/node_modules/.package-lock.json
+	cd clients/browser && VENV_PYTHON=$(abspath $(BIN))/python npm run --silent check
+else
+check-browser:
+	@echo "Skipped the TypeScript checks: npm is not on PATH."
+endif
+
+clients/browser/node_modules/.package-lock.json: clients/browser/package-lock.json
+	cd clients/browser && npm ci --no-audit --no-fund
 
 # Run it after changing dependencies. Pins that still fit stay; `make lock ARGS=--upgrade` moves them.
 lock: | $(BIN)/python
