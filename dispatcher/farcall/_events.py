@@ -78,7 +78,7 @@ async def read_events(node: Node, cursor: str | None, limit: int) -> EventPage:
     elif cursor == "now":
         positions = await asyncio.gather(*(_newest(node, each) for each in partitions))
     else:
-        positions = [_position(each) for each in cursor.split(",")]
+        positions = [_position(each) for each in str(cursor).split(",")]
     if len(positions) != len(partitions):
         raise InvalidRequest("This cursor belongs to a namespace with another number of partitions.")
 

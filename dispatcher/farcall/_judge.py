@@ -76,7 +76,7 @@ def judge(case: Case) -> Judgement:
     elif unmet := [ask for ask in asks if not any(_meets(grant, ask, user) for grant in case.grants)]:
         # The most demanding first, since its answer may meet the others too.
         ask = max(unmet, key=lambda each: (each.role is not None, each.other_user))
-        judgement["approval"] = _approval_request(case, ask)
+        judgement["approval"], judgement["rule"] = _approval_request(case, ask), ask.rule
     elif case.member:
         _allow(judgement, case, case.member)
     return judgement
@@ -92,6 +92,9 @@ def _unmet_precondition(case: Case) -> tuple[str, str] | None:
     entry = policy.catalogue.get(call["tool"])
     if call.get("entry") != (entry.fingerprint if entry else None):
         return "policy_changed", "The catalogue changed this tool while the call waited."
+    host = case.member if call["pool"] == HOSTS else None
+    if host and not call.get("mapped") and call["tool"] in host.context.get("mapped", ()):
+        return "authorizer_missing", "This function has a resource mapper, which the caller does not have."
     for name in policy.required_authorizers:
         if name not in orjson.loads(call.get("authorizers", "[]")):
             return (

@@ -25,6 +25,8 @@ class CallRecord(TypedDict, total=False):
     effect: Effect
     resources: str
     """A JSON array, as text."""
+    mapped: bool
+    """A resource mapper saw the call."""
     match: str
     """The fingerprint that a client's tool must have. Absent if only the catalogue knew the tool."""
     entry: str

@@ -234,6 +234,7 @@ class Submitter:
         if entry := view.in_force.policy.catalogue.get(name):
             call["entry"], resources = entry.fingerprint, entry.resources_of(request.arguments)
         if mapper := self._mappers.get(name):
+            call["mapped"] = True
             resources = tuple(dict.fromkeys((*(resources or ()), *map_resources(mapper, name, request.json))))
         if resources is not None:
             call["resources"] = orjson.dumps(resources).decode()

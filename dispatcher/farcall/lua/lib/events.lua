@@ -1,7 +1,7 @@
 -- The audit trail. Every event has the same fields, which Redis then stores once per block.
 -- Uses: base
 
--- `subject` is a call, or has some of a call's fields. `more` may hold: from, reason, approval, by, detail,
+-- `subject` is a call, or has some of a call's fields. `more` may hold: from, reason, approval, by, user, detail,
 -- arguments and result.
 local function emit(kind, subject, more)
   redis.call('XADD', events_key(), '*',
@@ -10,7 +10,7 @@ local function emit(kind, subject, more)
     'caller', subject.caller or '', 'effect', subject.effect or '', 'purpose', subject.purpose or '',
     'previous', more.from or '', 'state', subject.state or '', 'reason', more.reason or '',
     'rule', subject.rule or '', 'policy_version', subject.policy or '', 'digest', subject.digest or '',
-    'client', subject.client or '', 'user', subject.user or '',
+    'client', subject.client or '', 'user', subject.user or more.user or '',
     'approval_id', more.approval or '', 'by', more.by or '', 'detail', more.detail or '',
     'arguments', more.arguments or '', 'result', more.result or '')
 end

@@ -9,14 +9,17 @@ end
 
 -- Park the call until a person answers.
 local function ask(call, approval)
-  call.deadline_ms, call.offered, call.basis = now + call.approval_ms, nil, nil
+  -- Once an earlier grant has expired, no answer could start the call.
+  call.deadline_ms = math.min(now + call.approval_ms, call.grants_expire_ms or math.huge)
+  call.offered, call.basis = nil, nil
   call.approval, call.approvals = approval.id, add_word(call.approvals, approval.id)
   approval.state, approval.call_id, approval.session = 'open', call.id, call.session
   approval.digest, approval.expires_ms = call.digest, call.deadline_ms
   save_approval(approval)
   redis.call('ZADD', approvals_key(call.session), now_us, approval.id)
   redis.call('ZADD', all_approvals_key(), now_us, approval.id)
-  move(call, 'awaiting_approval', 'approval_requested', { approval = approval.id, detail = approval.kind })
+  move(call, 'awaiting_approval', 'approval_requested',
+    { approval = approval.id, user = approval.user, detail = approval.kind })
   schedule(call, call.approval_ms)
   ring_session(call.session, 'approval', approval.id)
   ring_waiters(call, 'approval', approval.id)
