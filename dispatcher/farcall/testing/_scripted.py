@@ -1,0 +1,138 @@
+"""A client and an approver that do as a test tells them, and record what they see."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from inspect import isawaitable
+from typing import Any, NamedTuple
+
+from farcall._approvals import Approval
+from farcall._dispatcher import Dispatcher
+from farcall._errors import InvalidTool
+from farcall._hosting import Host
+from farcall._presence import Presence
+from farcall._tools import Consent
+from farcall_client import Call
+from farcall_client._tools import Handler, is_async, make_tool
+
+Script = bool | Callable[[Approval], bool | Awaitable[bool | None] | None]
+
+
+class Invocation(NamedTuple):
+    """One run of a handler."""
+
+    tool: str
+    arguments: dict[str, Any]
+    call_id: str
+
+
+class ScriptedClient:
+    """A connected client. It claims calls and reports results under the same rules as a real one."""
+
+    def __init__(self, host: Host, presence: Presence) -> None:
+        self.invocations: list[Invocation] = []
+        self._host = host
+        self._presence = presence
+
+    @property
+    def id(self) -> str:
+        return self._presence.client_id
+
+    async def add_tool(
+        self,
+        name: str,
+        handler: Handler,
+        *,
+        timeout: float | None = None,
+        consent: Consent | Mapping[str, Any] | str | None = None,
+        **declared: object,
+    ) -> None:
+        """Declare a tool, with the options of `farcall_client.Client.add_tool`. Raises `InvalidTool`."""
+
+        def record(arguments: dict[str, Any], call: Call) -> Any:
+            self.invocations.append(Invocation(name, deepcopy(arguments), call.id))
+            return handler(arguments, call)
+
+        async def record_async(arguments: dict[str, Any], call: Call) -> Any:
+            return await record(arguments, call)
+
+        if not callable(handler):
+            raise TypeError(f"The handler of {name} must be a function that takes (arguments, call).")
+        recording = record_async if is_async(handler) else record
+        consent = consent.model_dump() if isinstance(consent, Consent) else consent
+        tool = self._host.tools[name] = make_tool(
+            name, recording, timeout=timeout, consent=consent, **declared
+        )
+        for refused in await self._presence.declare([tool.declaration], ()):
+            raise InvalidTool(f"{refused.name}: {refused.message}")
+
+    async def close(self) -> None:
+        """Disconnect. The session remembers the tools, so calls to them wait for another client."""
+        await self._host.close()
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    user: str
+    roles: tuple[str, ...]
+    reason: str
+    remember: bool
+
+
+class ScriptedApprover:
+    """A person who answers, by a script, each of a session's approvals that they can."""
+
+    def __init__(self, dispatcher: Dispatcher, session: str, script: Script, person: Person) -> None:
+        self.asked: list[Approval] = []
+        self._dispatcher = dispatcher
+        self._session = session
+        self._script = script
+        self._person = person
+        self._error: Exception | None = None
+        self._task = asyncio.create_task(self._serve())
+
+    async def close(self) -> None:
+        """Stop answering. Raises what the script raised, so that the test cannot miss it."""
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        if not self._task.cancelled():
+            self._task.result()
+        if self._error:
+            raise self._error
+
+    async def _serve(self) -> None:
+        seen: set[str] = set()
+        async with self._dispatcher._core.watchers.watch(self._session) as changed:
+            while True:
+                changed.clear()
+                for approval in await self._dispatcher.approvals(self._session):
+                    if approval.id not in seen and approval.answerable_by(
+                        self._person.user, self._person.roles
+                    ):
+                        seen.add(approval.id)
+                        await self._answer(approval)
+                await changed.wait()
+
+    async def _answer(self, approval: Approval) -> None:
+        self.asked.append(approval)
+        try:
+            said = self._script(approval) if callable(self._script) else self._script
+            approved = await said if isawaitable(said) else said
+            if not isinstance(approved, bool | None):
+                raise TypeError("An approver's script returns True, False or None.")
+        except Exception as error:
+            self._error = self._error or error
+            await self._dispatcher.cancel(approval.call_id)  # or the test would wait out the approval
+            return
+        if approved is not None:
+            person = self._person
+            await self._dispatcher.decide(
+                approval.id,
+                approved=approved,
+                digest=approval.digest,
+                by=person.user,
+                roles=person.roles,
+                reason=person.reason,
+                remember=person.remember,
+            )

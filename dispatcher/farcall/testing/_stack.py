@@ -1,0 +1,120 @@
+"""The real dispatcher and scripts, on a Redis that lives in this process."""
+
+import asyncio
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from secrets import token_hex
+from typing import Any, Self
+
+from fakeredis import TcpFakeServer
+
+from farcall._authorization import Authorizer, ResourceMapper
+from farcall._dispatcher import Dispatcher
+from farcall._events import Event
+from farcall._grants import ApprovalHook
+from farcall._hosting import Host
+from farcall._keys import check_session
+from farcall._policy import Policy
+from farcall._presence import Who
+from farcall._settings import Settings
+from farcall.testing._scripted import Person, Script, ScriptedApprover, ScriptedClient
+from farcall_client._tools import Handler
+
+_ALLOW_ALL = 'rules: [{tool: "*", decision: allow}]'
+
+
+class MemoryStack:
+    """Open one with `async with`. It shares nothing with any other, and reads no `FARCALL_*` variable.
+
+    `policy` is a `Policy` or its text, and by default allows everything. Other keywords are `Settings` fields.
+    """
+
+    dispatcher: Dispatcher
+
+    def __init__(
+        self,
+        policy: Policy | str = _ALLOW_ALL,
+        *,
+        session: str = "test",
+        authorizers: Mapping[str, Authorizer] | None = None,
+        resource_mappers: Mapping[str, ResourceMapper] | None = None,
+        approval_hook: ApprovalHook | None = None,
+        **settings: Any,
+    ) -> None:
+        self.session = check_session(session)
+        self._policy = Policy.parse(policy) if isinstance(policy, str) else policy
+        self._authorizers = authorizers
+        self._mappers = resource_mappers
+        self._hook = approval_hook
+        defaults = {name: field.default for name, field in Settings.model_fields.items()}
+        self._settings: dict[str, Any] = defaults | {"partitions": 1} | settings
+        self._exits = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            server = exits.enter_context(TcpFakeServer(("127.0.0.1", 0)))
+            server.daemon_threads = True
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            exits.push_async_callback(asyncio.to_thread, server.shutdown)
+            self._settings["redis_url"] = f"redis://127.0.0.1:{server.server_address[1]}"
+            dispatcher = Dispatcher(
+                settings=Settings(**self._settings),
+                authorizers=self._authorizers,
+                resource_mappers=self._mappers,
+                approval_hook=self._hook,
+            )
+            dispatcher._core.node.warns_of_unsafe_redis = False  # Nobody expects this one to persist.
+            self.dispatcher = await exits.enter_async_context(dispatcher)
+            await dispatcher.apply_policy(self._policy)
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exits.aclose()
+
+    async def client(
+        self,
+        tools: Mapping[str, Handler] | None = None,
+        *,
+        session: str | None = None,
+        user: str = "user",
+        roles: Sequence[str] = (),
+        context: Mapping[str, Any] | None = None,
+        client_id: str | None = None,
+    ) -> ScriptedClient:
+        """A connected client. `tools` maps each name to a handler that takes `(arguments, call)`."""
+        hub, session, facts = self.dispatcher._core.hub, self._session(session), dict(context or {})
+        await hub.open()
+        host, who = Host(hub), Who(session, user, token_hex(16), tuple(roles))
+        presence = host.seat(hub.node.layout.partition(session), who, client_id, facts)
+        client = ScriptedClient(host, presence)
+        self._exits.push_async_callback(client.close)
+        await presence.arrive([], facts, True)
+        for name, handler in (tools or {}).items():
+            await client.add_tool(name, handler)
+        return client
+
+    def approver(
+        self,
+        script: Script = True,
+        *,
+        session: str | None = None,
+        user: str = "user",
+        roles: Sequence[str] = (),
+        reason: str = "",
+        remember: bool = False,
+    ) -> ScriptedApprover:
+        """A person who answers `script`, or what it returns for each approval. None leaves one open."""
+        person = Person(user, tuple(roles), reason, remember)
+        approver = ScriptedApprover(self.dispatcher, self._session(session), script, person)
+        self._exits.push_async_callback(approver.close)
+        return approver
+
+    async def events(self, type: str | None = None) -> list[Event]:
+        """The audit trail so far, or its events of one type."""
+        page = await self.dispatcher.events(limit=100_000)
+        return [each for each in page.events if type in (None, each.type)]
+
+    def _session(self, given: str | None) -> str:
+        return self.session if given is None else check_session(given)
