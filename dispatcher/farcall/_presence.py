@@ -62,6 +62,8 @@ class Who:
     instance: str
     roles: tuple[str, ...] = ()
     runs_tools: bool = True
+    visits: bool = False
+    """It is present only during its own requests. See `_visits.py`."""
 
 
 @lru_cache(maxsize=4096)
@@ -82,6 +84,8 @@ class Presence:
         self.connection = token_hex(8)
         # The instance is a secret of the client's; the holder may be seen.
         self.holder = sha256(orjson.dumps([who.user, who.instance])).hexdigest()[:20]
+        if who.visits:
+            self.holder = "v" + self.holder  # what `is_visitor` looks for; no hex digit
         self.client_id = client_id or self.holder
         self._hub = hub
         self._node = hub.node
@@ -159,6 +163,11 @@ class Presence:
         for name in refusals[::2]:
             self._tools.pop(name, None)
         return [_refusal(name, code) for name, code in zip(refusals[::2], refusals[1::2], strict=True)]
+
+    async def take_over(self) -> None:
+        """Be the client's connection again, though a newer one has come since."""
+        self._since = ""
+        await self.attach()
 
     async def describe(self, *, context: dict[str, Any] | None = None, focused: bool = False) -> None:
         if context is not None:

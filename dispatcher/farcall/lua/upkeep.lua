@@ -56,7 +56,7 @@ end
 -- A doorbell can be lost, so a running call's is rung again now and then.
 local function recheck(call)
   local client = load_client(call.pool, call.holder)
-  if not client or client.lost then return abandon(call, 'client_lost') end
+  if (not client or client.lost) and not is_visitor(call.holder) then return abandon(call, 'client_lost') end
   if call.direct then ring_client(client, 'check', call.id) end
   if call.cancelled then ring_client(client, 'cancel', call.id) end
   schedule(call, setting('recheck_interval_ms'))

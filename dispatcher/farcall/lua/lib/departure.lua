@@ -29,7 +29,8 @@ local function drop_tool(pool, holder, name)
 end
 
 local function emit_client(kind, pool, client)
-  if pool ~= HOSTS then emit(kind, { session = pool, client = client.id, user = client.user }, {}) end
+  if pool == HOSTS or is_visitor(client.holder) then return end
+  emit(kind, { session = pool, client = client.id, user = client.user }, {})
 end
 
 local function depart(pool, client)
@@ -59,7 +60,7 @@ local function lose(pool, client)
   redis.call('HSET', client_key(pool, client.holder), 'lost', 1)
   emit_client('client_lost', pool, client)
   each_open_call(pool, function(call)
-    if call.holder == client.holder then abandon(call, 'client_lost') end
+    if call.holder == client.holder and not is_visitor(call.holder) then abandon(call, 'client_lost') end
   end)
   local memory_ms = pool == HOSTS and HOST_MEMORY_MS or setting('tool_memory_ms') - setting('lease_ms')
   if #tool_names(pool, client.holder) == 0 then return forget(pool, client.holder) end

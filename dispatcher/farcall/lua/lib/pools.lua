@@ -12,6 +12,11 @@ local function load_client(pool, holder, tool)
   }
 end
 
+-- A request/response client. It has no lease, and is never sent a call that it has not claimed.
+local function is_visitor(holder)
+  return string.sub(holder, 1, 1) == 'v'
+end
+
 -- Most recently in focus first.
 local function holders(pool)
   return redis.call('ZREVRANGE', clients_key(pool), 0, -1)

@@ -74,7 +74,7 @@ local function route(call, preferred, arguments)
   if call.state ~= 'new' and ended_by_deadline(call) then return end
   local client = pick(call, preferred)
   local judged = client and basis(call, client) == call.basis
-  if judged and call.direct then
+  if judged and call.direct and not is_visitor(client.holder) then
     call.attempts = (call.attempts or 0) + 1
     start(call, client, call.secret .. '-' .. call.attempts)
     -- Its gateway must then fetch the order, and confirm it.
