@@ -1,0 +1,46 @@
+"""One module for each way of making the round trip.
+
+Each has up to three roles, which run as processes of their own: `server`, `clients` and `caller`.
+A role prints one line when it is ready, and the caller then reads one and prints its timings.
+"""
+
+import asyncio
+import json
+import sys
+from typing import Any
+
+import uvicorn
+
+from benchmarks.workload import Call, Setup, measure
+
+
+def say(message: Any = "ready") -> None:
+    print(json.dumps(message), flush=True)
+
+
+async def hear() -> Any:
+    return json.loads(await asyncio.to_thread(sys.stdin.readline))
+
+
+async def time_calls(call: Call, setup: Setup) -> None:
+    say()
+    timings = await measure(call, setup, await hear())
+    say({name: timing.model_dump() for name, timing in timings.items()})
+    await hear()
+
+
+async def serve_asgi(app: Any, port: int) -> asyncio.Task[None]:
+    """On the same server, set up the same way, as farcall's gateway."""
+    config = uvicorn.Config(
+        app,
+        port=port,
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+        lifespan="off",
+        log_level="error",
+    )
+    server = uvicorn.Server(config)
+    task = asyncio.create_task(server.serve())
+    while not (server.started or task.done()):
+        await asyncio.sleep(0.01)
+    return task

@@ -1,0 +1,94 @@
+"""farcall through its public API, with tokens, a policy with a condition, both schemas and events."""
+
+import asyncio
+import sys
+import time
+from typing import Any, Self
+
+from benchmarks.peers import hear, say, time_calls
+from benchmarks.workload import Setup
+from farcall import Dispatcher, Policy
+from farcall_client import Call, Client
+from farcall_gateway import Gateway, GatewaySettings, mint_token, serve
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"path": {"type": "string"}, "line": {"type": "integer"}, "text": {"type": "string"}},
+    "required": ["path", "line", "text"],
+    "additionalProperties": False,
+}
+_TICK = 0.002
+
+
+class _Watched(Gateway):
+    """Says when it is open, and answers each line with its longest pause since the last, in seconds."""
+
+    watch = False
+    _longest = 0.0
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        if self.watch:
+            self._tick(time.perf_counter())
+            asyncio.get_running_loop().add_reader(sys.stdin, self._answer)
+        say()
+        return self
+
+    def _tick(self, due: float) -> None:
+        now = time.perf_counter()
+        self._longest = max(self._longest, now - due)
+        asyncio.get_running_loop().call_later(_TICK, self._tick, now + _TICK)
+
+    def _answer(self) -> None:
+        sys.stdin.readline()
+        say(self._longest)
+        self._longest = 0
+
+
+def server(setup: Setup, index: int) -> None:
+    gateway = _Watched(GatewaySettings(redis_url=setup.redis_url, secret=setup.secret))
+    gateway.watch = setup.workload.watch_pauses
+    serve(gateway, port=setup.ports[index])
+
+
+async def _echo(arguments: dict[str, Any], call: Call) -> dict[str, Any]:
+    return arguments
+
+
+async def clients(setup: Setup) -> None:
+    everyone = []
+    for n, session in enumerate(setup.sessions):
+        url = f"http://127.0.0.1:{setup.ports[n % len(setup.ports)]}"
+        client = Client(
+            url, mint_token(setup.secret, user=f"user-{n}", session=session), context={"page": "/"}
+        )
+        for name in ("echo", *(f"tool_{n}" for n in range(1, setup.workload.tools))):
+            client.add_tool(
+                name,
+                _echo,
+                description="Returns what it is given.",
+                input_schema=SCHEMA,
+                output_schema=SCHEMA,
+                effect="read",
+                retry_safe=setup.workload.variant == "retry-safe",
+            )
+        everyone.append(client)
+    for start in range(0, len(everyone), 50):
+        await asyncio.gather(*(client.connect() for client in everyone[start : start + 50]))
+    say()
+    await hear()
+
+
+async def caller(setup: Setup) -> None:
+    rules = [{"tool": "echo", "effect": "read", "when": "args.line > 0", "decision": "allow"}]
+    rules += [
+        {"tool": f"other_{n}.*", "when": "args.n > 0", "decision": "deny"}
+        for n in range(1, setup.workload.rules)
+    ]
+    async with Dispatcher(setup.redis_url) as dispatcher:
+        await dispatcher.apply_policy(Policy.from_dict({"rules": rules}))
+
+        async def call(session: str, arguments: dict[str, Any]) -> Any:
+            return (await dispatcher.call(session, "echo", arguments)).result
+
+        await time_calls(call, setup)
