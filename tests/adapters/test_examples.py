@@ -16,11 +16,10 @@ EXTRAS = {
 
 
 @pytest.mark.parametrize("name", EXTRAS)
-async def test_the_example_answers_from_the_device(name, model, own_redis, monkeypatch, capsys):
+async def test_the_example_answers_from_the_device(name, model, monkeypatch, capsys):
     pytest.importorskip(EXTRAS[name])
     folder = ROOT / "examples" / "adapters"
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("FARCALL_REDIS_URL", own_redis().url)
     model.steps = [[("c1", "get_location", {})]]
     await runpy.run_path(folder / f"with_{name}.py")["main"]()
     output = capsys.readouterr().out

@@ -4,8 +4,10 @@ import asyncio
 import math
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from mcp import types
+from mcp.server.context import CallNext, HandlerResult
 
 from farcall import FarcallError, InvalidRequest, Outcome, Overloaded, Progress, Started
 from farcall.adapters._bridge import Bridge
@@ -21,7 +23,7 @@ _UNSENT_REPORTS = 32
 async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
     caller = caller_of(context)
     last_words = caller.services.core.last_words
-    key = (params.meta or {}).get(KEY)
+    key: Any = (params.meta or {}).get(KEY)  # The dispatcher checks it.
     # A task of its own, so that a request that ends midway still learns which call it made.
     submission = last_words.spawn(_submit(caller, params.name, key, context.request_id))
     try:
@@ -47,6 +49,15 @@ async def call_tool(context: Context, params: types.CallToolRequestParams) -> ty
     if alias := caller.alias(context.request_id):
         last_words.spawn(alias.release())
     return result_of(outcome, legacy=caller.legacy)
+
+
+async def keep_null(context: Context, call_next: CallNext) -> HandlerResult:
+    """Middleware. The SDK drops a structured result of `null`, and its client then raises for the lack."""
+    result = await call_next(context)
+    is_result = context.method == "tools/call" and not caller_of(context).legacy
+    if is_result and isinstance(result, dict) and not result.get("isError"):
+        result.setdefault("structuredContent", None)
+    return result
 
 
 async def _submit(caller: Caller, name: str, key: str | None, request_id: object) -> str | FarcallError:

@@ -25,7 +25,7 @@ from farcall._values import read_json
 from farcall_gateway._auth import Identity
 from farcall_gateway._http import read_body
 from farcall_gateway._mcp.caller import SCOPE_KEY, Caller
-from farcall_gateway._mcp.calling import call_tool
+from farcall_gateway._mcp.calling import call_tool, keep_null
 from farcall_gateway._mcp.listing import Listeners, list_tools
 from farcall_gateway._services import Services
 
@@ -34,6 +34,8 @@ _UNBUFFERED = {"cache-control": "no-store, no-transform", "x-accel-buffering": "
 
 
 class _Server(Server[Any]):
+    """Tells clients that shake hands, too, that it announces list changes."""
+
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
@@ -51,6 +53,7 @@ class Transport:
             on_call_tool=call_tool,
             on_subscriptions_listen=self._listeners.listen,
         )
+        self._server.middleware.append(keep_null)
         self._managers: dict[bool, asyncio.Future[StreamableHTTPSessionManager]] = {}
         if services.owns_process:
             # It would cut the SDK's streams at SIGTERM, before they could say how their calls stand.
