@@ -26,6 +26,7 @@ class Key(NamedTuple):
 
 _ENDED = "`outcome_retention` after the call ends"
 _EMPTY = "when empty"
+_COUNTED = "`outcome_retention` after the count began"
 _RUN_ENDED = "when the run ends"
 _RUN_GONE = "`chat_retention` after the run ends"
 _CHAT_IDLE = "`chat_retention` after the session's last run"
@@ -43,6 +44,9 @@ KEYS = {
     "due": Key("due", "zset", "open calls, by when a sweep must next look", _EMPTY),
     "open": Key("open:{pool}", "zset", "a pool's open calls, oldest first", _EMPTY),
     "open_bytes": Key("open_bytes:{session}", "string", "the size of large open arguments", "at zero"),
+    "stored_calls": Key("stored_calls:{session}", "string", "how many calls have ended", _COUNTED),
+    "stored_bytes": Key("stored_bytes:{session}", "string", "the size of their large outcomes", _COUNTED),
+    "refusals": Key("refusals:{session}", "string", "how many refusals were audited", "after a minute"),
     "clients": Key("clients:{pool}", "zset", "a pool's clients, by last focus", _EMPTY),
     "client": Key("client:{pool}:{holder}", "hash", "a client's connection, context and tools", _FORGOTTEN),
     "revision": Key("revision:{pool}", "string", "changes when the pool does", "with its last client"),

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import orjson
 from redis.asyncio.connection import AbstractConnection
 
+from farcall._allowance import Allowances
 from farcall._errors import FarcallError, IncompatibleStore, Unavailable
 from farcall._findings import Finding, examine
 from farcall._keys import DEFAULT_PARTITIONS, FORMAT, Layout, layout_key
@@ -57,6 +58,8 @@ class Node:
         self.id = token_hex(8)
         self.settings = settings
         self.tasks = Tasks()
+        self.allowances = Allowances()
+        """A gateway puts its own here, with its rates."""
         self.is_open = False
         self.warns_of_unsafe_redis = True
         self.holds_clients = False

@@ -3,23 +3,24 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from hashlib import sha256
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 
+from farcall._declarations import check_tools, read_declaration
 from farcall._documents import Consents
-from farcall._errors import InvalidRequest, InvalidTool, Overloaded
+from farcall._errors import InvalidRequest, Overloaded
 from farcall._judge import Case, judge
 from farcall._keys import HOSTS
 from farcall._log import get_logger
 from farcall._outcome import Progress
 from farcall._results import Ending
-from farcall._schemas import cached_schema, check_declaration, compile_schema
+from farcall._schemas import cached_schema, compile_schema
 from farcall._values import too_deep
-from farcall._views import Member, read_declaration
+from farcall._views import Member
 from farcall._wire import Failure, RefusedTool, WireAttachment
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ _logs_at = logging.getLogger("farcall.calls").isEnabledFor  # far cheaper than a
 
 _REVIEWS_PER_CLAIM = 3
 _REFUSALS = {
+    "forbidden": "The token lacks the scope `tools`.",
     "reserved_name": "This name belongs to a function on the server.",
     "too_many_tools": "The session has as many tools, or as many bytes of them, as it may.",
 }
@@ -66,15 +68,6 @@ class Who:
     """It is present only during its own requests. See `_visits.py`."""
 
 
-@lru_cache(maxsize=4096)
-def _checked(declared: bytes) -> tuple[str, bytes]:
-    """A declaration's fingerprint and stored form. Many clients declare the same tools, and share these."""
-    declaration = check_declaration(orjson.loads(declared))
-    # A new description changes nothing about a call that was made under the old one.
-    defining = orjson.dumps(declaration.model_dump(exclude={"description"}), option=orjson.OPT_SORT_KEYS)
-    return sha256(defining).hexdigest()[:24], declaration.model_dump_json(exclude_defaults=True).encode()
-
-
 class Presence:
     """It holds all that Redis knows of the client, so that it can write it again."""
 
@@ -101,6 +94,10 @@ class Presence:
     def arrived(self) -> bool:
         return bool(self._since)
 
+    def runs(self, call_id: str) -> bool:
+        """Whether the call was started through this connection, and has not ended."""
+        return call_id in self._started
+
     async def arrive(
         self, tools: Sequence[dict[str, Any]], context: dict[str, Any], focused: bool
     ) -> list[RefusedTool]:
@@ -111,26 +108,26 @@ class Presence:
         self, add: Sequence[dict[str, Any]], remove: Sequence[str], *, focused: bool = False
     ) -> list[RefusedTool]:
         settings, refused = self._node.settings, []
+        checked = await check_tools(add, self._who.pool, self._node.allowances)
         catalogue = (await self._hub.documents.policy(self.partition)).policy.catalogue if add else {}
         for name in remove:
             self._tools.pop(name, None)
         size = sum(len(stored) for _, stored in self._tools.values())
-        for raw in add:
+        for raw, tool in zip(add, checked, strict=True):
             name = str(raw.get("name", ""))[:200]
             size -= len(self._tools.pop(name, ("", b""))[1])
-            try:
-                if not self._who.runs_tools:
-                    refused.append(
-                        RefusedTool(name=name, code="forbidden", message="The token lacks the scope `tools`.")
-                    )
-                elif name in catalogue and catalogue[name].host and self._who.pool != HOSTS:
-                    refused.append(_refusal(name, "reserved_name"))
-                elif size + len((tool := _checked(orjson.dumps(raw)))[1]) > settings.declaration_bytes:
-                    refused.append(_refusal(name, "too_many_tools"))
-                else:
-                    self._tools[name], size = tool, size + len(tool[1])
-            except (InvalidTool, orjson.JSONEncodeError) as error:
-                refused.append(RefusedTool(name=name, code="invalid_tool", message=str(error)))
+            if not self._who.runs_tools:
+                refused.append(_refusal(name, "forbidden"))
+            elif name in catalogue and catalogue[name].host and self._who.pool != HOSTS:
+                refused.append(_refusal(name, "reserved_name"))
+            elif isinstance(tool, str):
+                refused.append(RefusedTool(name=name, code="invalid_tool", message=tool))
+            elif size + len(tool[1]) > settings.declaration_bytes:
+                refused.append(_refusal(name, "too_many_tools"))
+            else:
+                self._tools[name], size = tool, size + len(tool[1])
+        # Every declaration writes all of the client's tools again.
+        self._node.allowances.charge(self._who.pool, len(self._tools) / 16 + size / 16_384)
         return refused + await self.attach(focused=focused)
 
     async def attach(self, *, focused: bool = False) -> list[RefusedTool]:
@@ -243,6 +240,9 @@ class Presence:
         while True:
             if error:
                 ending = Ending.failure(error.reason, error.message)
+            elif schema and schema.costly:
+                check = partial(Ending.of, result, attachments, schema, self._node.settings)
+                ending = await self._node.allowances.aside(self._who.pool, check)
             else:
                 ending = Ending.of(result, attachments, schema, self._node.settings)
             verdict, *wanted = await self._node.run(

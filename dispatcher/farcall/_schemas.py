@@ -32,7 +32,7 @@ _CACHE_BYTES = 16 * 1024 * 1024
 class Schema:
     """A compiled schema. Get one from `compile_schema`."""
 
-    __slots__ = ("_cost", "_validator", "digest", "json")
+    __slots__ = ("_cost", "_validator", "costly", "digest", "json")
 
     def __init__(self, digest: str, encoded: bytes) -> None:
         self.digest = digest
@@ -40,6 +40,8 @@ class Schema:
         self.json = encoded
         schema = orjson.loads(encoded)
         self._cost = Cost(schema)
+        self.costly = self._cost.needs_metering or self._cost.has_guarded_patterns
+        """Whether checking a value can take much longer than reading it."""
         try:
             self._validator = jsonschema_rs.validator_for(
                 schema,

@@ -25,7 +25,17 @@ _SHARED_DURATIONS = (
     "worker_timeout",
     "chat_retention",
 )
-_SHARED_VALUES = ("open_calls", "open_runs", "open_bytes", "session_clients", "session_tools", "audit_payloads")
+_SHARED_VALUES = (
+    "open_calls",
+    "open_runs",
+    "open_bytes",
+    "stored_calls",
+    "stored_bytes",
+    "audited_refusals",
+    "session_clients",
+    "session_tools",
+    "audit_payloads",
+)
 
 
 class Settings(BaseSettings):
@@ -67,6 +77,12 @@ class Settings(BaseSettings):
     open_runs: int = Field(default=20, gt=0)
     open_calls: int = Field(default=1000, gt=0)
     open_bytes: int = Field(default=32 * _MIB, gt=0)
+    stored_calls: int = Field(default=4_000_000, gt=0)
+    """The calls that a session may end in one `outcome_retention`."""
+    stored_bytes: int = Field(default=2048 * _MIB, gt=0)
+    """The large outcomes that a session may store in one `outcome_retention`."""
+    audited_refusals: int = Field(default=200, gt=0)
+    """A session's refused answers and results that get an event each, in one minute."""
     session_clients: int = Field(default=64, gt=0)
     session_tools: int = Field(default=512, gt=0)
     audit_payloads: bool = False

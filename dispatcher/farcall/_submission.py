@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from hashlib import sha256
 from secrets import token_hex
 from typing import Any, NamedTuple, TypedDict
@@ -13,7 +14,7 @@ from farcall._authorization import Authorizer, ResourceMapper
 from farcall._authorizers import authorize, map_resources
 from farcall._digest import call_digest
 from farcall._documents import Documents
-from farcall._errors import InvalidRequest, KeyConflict, Overloaded, Unavailable
+from farcall._errors import Fenced, InvalidRequest, KeyConflict, Overloaded, Unavailable
 from farcall._judge import Case, judge
 from farcall._keys import HOSTS, check_session, new_call_id
 from farcall._node import Node
@@ -24,6 +25,7 @@ from farcall._views import Target, View, Views
 
 Arguments = Mapping[str, Any] | str | bytes | None
 
+_CHECKED_IN_PLACE_BYTES = 1024
 _RUN_TIMEOUT = 60
 _APPROVAL_TIMEOUT = 600
 _TOOL_NAME = re.compile(TOOL_NAME)
@@ -160,6 +162,13 @@ class Submitter:
                 return Accepted(request.call["id"], outcome[0] if outcome else None)
             case [b"existing", call_id, status]:
                 return Accepted(call_id.decode(), status=status.decode())
+            case [b"too_much_stored", setting, wait_ms]:
+                raise Overloaded(
+                    f"Session {session} has reached its limit of `{setting.decode()}`.",
+                    retry_after=max(1, int(wait_ms)) / 1000,
+                )
+            case [b"fenced"]:
+                raise Fenced("The run was cancelled, or another worker has it.")
             case [b"key_conflict", call_id]:
                 raise KeyConflict(
                     "This key was used in this session for a call with another tool, caller or arguments.",
@@ -203,7 +212,12 @@ class Submitter:
     async def _judge(self, request: Request, call: CallRecord, view: View, target: Target) -> Judgement:
         if request.problem:
             raise request.problem
-        if problem := target.input.problem(request.arguments):
+        if target.input.costly and len(request.json) > _CHECKED_IN_PLACE_BYTES:
+            check = partial(target.input.problem, request.arguments)
+            problem = await self._node.allowances.aside(call["session"], check)
+        else:
+            problem = target.input.problem(request.arguments)
+        if problem:
             return {"reason": "arguments_off_schema", "message": problem}
         self._freeze(request, call, view, target)
         case = Case(

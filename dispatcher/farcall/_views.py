@@ -3,15 +3,15 @@
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import orjson
 
+from farcall._declarations import read_declaration
 from farcall._documents import Documents, PolicyInForce
 from farcall._node import Node
 from farcall._schemas import Schema, compile_schema
-from farcall._tools import Tool, ToolDeclaration
+from farcall._tools import Tool
 
 _CACHED_SESSIONS = 50_000
 
@@ -24,11 +24,6 @@ class ClientInfo:
     user: str
     context: dict[str, Any]
     tools: tuple[str, ...]
-
-
-@lru_cache(maxsize=4096)
-def read_declaration(stored: bytes) -> ToolDeclaration:
-    return ToolDeclaration.model_validate_json(stored)
 
 
 @dataclass(frozen=True, slots=True)

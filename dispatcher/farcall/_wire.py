@@ -150,9 +150,10 @@ class RevokeConsent(Frame):
 
 
 class FollowChat(Frame):
-    """Have the session's chat sent in `chat` frames, for the rest of this connection."""
+    """Get the session's chat, for the rest of this connection. Answered by `following`."""
 
     type: Literal["follow_chat"]
+    id: RequestId
     after: str | None = Field(default=None, description="The last event's cursor. With none, a snapshot.")
 
 
@@ -333,6 +334,13 @@ class Consents(Frame):
     consents: list[RememberedConsent]
 
 
+class Following(Frame):
+    """The answer to `follow_chat`. It comes before this connection's first `chat` frame."""
+
+    type: Literal["following"]
+    id: RequestId
+
+
 class ChatEvents(Frame):
     """The next events of the session's chat, in order, with none left out or repeated."""
 
@@ -341,7 +349,7 @@ class ChatEvents(Frame):
 
 
 class RunStatus(Frame):
-    """The answer to `send_message`, `read_run` or `cancel_run`. The feed may be ahead of it, or behind."""
+    """The answer to `send_message`, `read_run` or `cancel_run`. A follower has had the feed up to now."""
 
     type: Literal["run"]
     id: RequestId
@@ -400,6 +408,7 @@ GatewayFrame = Annotated[
     | OpenApprovals
     | Decided
     | Consents
+    | Following
     | ChatEvents
     | RunStatus
     | Renew

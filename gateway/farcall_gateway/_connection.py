@@ -13,10 +13,12 @@ from starlette.requests import HTTPConnection
 
 from farcall import FarcallError, InvalidRequest, Unavailable
 from farcall import _wire as wire
+from farcall._allowance import BURST
 from farcall._log import get_logger
 from farcall._presence import Who
 from farcall_gateway._auth import Forbidden, Identity, Unauthenticated
 from farcall_gateway._frames import BadFrame, Frames, describe
+from farcall_gateway._limits import CHANGE_FRAMES
 from farcall_gateway._outbox import Outbox, Transport
 from farcall_gateway._services import Services
 
@@ -26,6 +28,7 @@ Retry = Literal["reconnect", "new_token", "never"]
 
 _FRAMES_PER_MESSAGE = 10_000
 _CLOSING_GRACE = 2.0
+_TIMED_BYTES = 16 * 1024
 
 
 class UnsupportedProtocol(FarcallError):
@@ -37,7 +40,7 @@ class Connection:
         self._services = services
         self._settings = services.settings
         self._request = request
-        self._outbox = Outbox(transport, self._settings, self._stalled)
+        self._outbox = Outbox(transport, services.limits, self._stalled)
         self._frames: Frames | None = None
         self._goodbye: wire.Goodbye | None = None
         self._reading: asyncio.Timeout | None = None
@@ -56,9 +59,13 @@ class Connection:
                 if services.draining.is_set():
                     self.send_away()
                     return
-                async for message in messages:
-                    await self._receive(message)
-                    del message  # An idle client must not keep its last message alive.
+                services.limits.connect()
+                try:
+                    async for message in messages:
+                        await self._receive(message)
+                        del message  # An idle client must not keep its last message alive.
+                finally:
+                    services.limits.disconnect()
         except TimeoutError:
             pass  # `dismiss` ended the reading.
         except FarcallError as error:
@@ -95,7 +102,7 @@ class Connection:
     def _refuse(self, error: FarcallError) -> None:
         retry: Retry = "reconnect" if error.retryable or type(error) is FarcallError else "never"
         retry = "new_token" if isinstance(error, Unauthenticated) else retry
-        self.dismiss(error.code, str(error), retry, error.retry_after or 0)
+        self.dismiss(error.code, str(error), retry, (error.retry_after or 0) * random.uniform(1, 1.5))
 
     async def _close(self) -> None:
         for timer in self._timers.values():
@@ -116,6 +123,8 @@ class Connection:
         if len(message) > self._settings.message_bytes:
             self.dismiss("message_too_large", f"A message may have {self._settings.message_bytes} bytes.")
             return
+        allowances = self._services.limits.allowances
+        since = time.thread_time() if len(message) > _TIMED_BYTES else None
         try:
             parsed = orjson.loads(message)
             raw_frames = parsed if isinstance(parsed, list) else [parsed]
@@ -123,12 +132,20 @@ class Connection:
                 raise ValueError(f"it may hold {_FRAMES_PER_MESSAGE} frames")
         except ValueError as error:
             self._bad(BadFrame(f"The message cannot be read: {error}"), None)
-            return
+            raw_frames = []
+        if self._frames:
+            if since is not None:
+                allowances.charge_time(self._frames.session, since)
+            if not raw_frames:
+                allowances.charge(self._frames.session)
+                await allowances.pause(self._frames.session)
         for count, raw in enumerate(raw_frames, 1):
             if self._goodbye:
                 return
             if self._frames is None:
                 await self._hello(raw)
+            elif allowances.excess(self._frames.session) > -BURST / 2 and await self._frames.shed(raw):
+                pass
             elif isinstance(raw, dict) and raw.get("type") == "auth":
                 await self._renew(self._frames, raw)
             else:
@@ -156,6 +173,7 @@ class Connection:
             raise Forbidden("To connect, a token needs a session and the scope `tools`, `approve` or `chat`.")
         if not (self._services.ready and core.node.reaches(core.node.layout.partition(session))):
             raise Unavailable("The gateway cannot reach Redis.")
+        self._services.limits.admit(session, CHANGE_FRAMES)
 
         who = Who(session, identity.user, hello.instance, tuple(identity.roles), "tools" in identity.scopes)
         self._frames = frames = Frames(
@@ -186,6 +204,7 @@ class Connection:
 
     async def _renew(self, frames: Frames, raw: Any) -> None:
         old = frames.identity
+        self._services.limits.allowances.charge(frames.session)
         try:
             new = await self._services.identify(self._request, wire.Auth.model_validate(raw).token)
             if (new.user, new.session) != (old.user, old.session):

@@ -171,6 +171,8 @@ class Frames:
             frame = await self._read(raw)
             if isinstance(frame, _ABOUT_CALLS):
                 self.identity.require("tools")
+                if type(frame) is wire.Report:  # The others are charged if they turn out to be futile.
+                    self._allowances.charge(self.session)
                 if len(self._tasks) >= _IN_FLIGHT:
                     await self._tasks.wait()
                 self._tasks.spawn(self._about_call(frame))
@@ -224,7 +226,6 @@ class Frames:
                     )
                 return
             elif isinstance(frame, wire.Report):
-                self._allowances.charge(self.session)
                 await presence.report(call_id, claim, Progress(frame.progress, frame.total, frame.message))
                 return
             else:

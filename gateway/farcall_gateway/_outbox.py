@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
-from farcall_gateway._settings import GatewaySettings
+from farcall_gateway._limits import Limits
 
 _BATCH_BYTES = 256 * 1024
 
@@ -22,11 +22,11 @@ class Outbox:
     A client that does not read is dropped, and nothing is lost by that: its calls are in Redis.
     """
 
-    __slots__ = ("_bytes", "_frames", "_open", "_settings", "_stalled", "_transport", "_writer")
+    __slots__ = ("_bytes", "_frames", "_limits", "_open", "_stalled", "_transport", "_writer")
 
-    def __init__(self, transport: Transport, settings: GatewaySettings, stalled: Callable[[], None]) -> None:
+    def __init__(self, transport: Transport, limits: Limits, stalled: Callable[[], None]) -> None:
         self._transport = transport
-        self._settings = settings
+        self._limits = limits
         self._stalled = stalled
         self._frames: list[bytes] = []
         self._bytes = 0
@@ -39,11 +39,15 @@ class Outbox:
     def put_json(self, frame: bytes) -> None:
         if not self._open:
             return
-        if self._bytes > self._settings.send_buffer_bytes:
+        limits, size = self._limits, len(frame) + 64
+        if self._bytes > limits.settings.send_buffer_bytes or (
+            self._bytes > _BATCH_BYTES and limits.buffered_bytes > limits.settings.gateway_buffer_bytes
+        ):
             self._give_up()
             return
         self._frames.append(frame)
-        self._bytes += len(frame) + 64
+        self._bytes += size
+        limits.buffered_bytes += size
         if self._writer is None:
             self._writer = asyncio.create_task(self._write())
 
@@ -54,18 +58,25 @@ class Outbox:
     async def close(self, grace: float) -> None:
         self._open = False
         if writer := self._writer:
-            await asyncio.wait([writer], timeout=grace)
-            writer.cancel()
+            try:
+                await asyncio.wait([writer], timeout=grace)
+            finally:
+                writer.cancel()
+                self._empty()
             await asyncio.wait([writer])
 
-    def _give_up(self) -> None:
+    def _empty(self) -> None:
+        self._limits.buffered_bytes -= self._bytes
         self._frames, self._bytes = [], 0
+
+    def _give_up(self) -> None:
+        self._empty()
         self._stalled()
 
     async def _write(self) -> None:
         try:
             while self._frames:
-                async with asyncio.timeout(self._settings.send_timeout):
+                async with asyncio.timeout(self._limits.settings.send_timeout):
                     await self._transport.send(self._next_message())
         except OSError:
             self._open = False
@@ -83,4 +94,5 @@ class Outbox:
         message = b"[%b]" % b",".join(self._frames[:count])
         del self._frames[:count]
         self._bytes -= size
+        self._limits.buffered_bytes -= size
         return message.decode()

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -60,6 +61,8 @@ def serve(
     """Serve until SIGTERM or SIGINT, then stop gracefully."""
     opened = gateway if isinstance(gateway, Gateway) else Gateway(gateway)
     server = Server(opened, host, port)
+    # While a thread checks a costly schema, the event loop waits this long after each of its system calls.
+    sys.setswitchinterval(0.0002)
 
     async def run() -> None:
         async with opened:

@@ -17,6 +17,7 @@ from farcall_gateway._auth import (
     Unauthenticated,
     verify_token,
 )
+from farcall_gateway._limits import Limits
 from farcall_gateway._settings import GatewaySettings
 
 log = get_logger("farcall.gateway")
@@ -36,6 +37,8 @@ class Services:
         self.settings = settings
         self.dispatcher = dispatcher
         self.core = dispatcher._core
+        self.limits = Limits(settings)
+        self.core.node.allowances = self.limits.allowances
         self.connections: set[Dismissable] = set()
         self.emptied = asyncio.Event()
         """Set whenever the last connection closes."""

@@ -26,6 +26,16 @@ class GatewaySettings(Settings):
     """How long a client may leave a message unread before it is dropped."""
     send_buffer_bytes: int = Field(default=48 * 1024 * 1024, gt=0)
     """How much may wait for one client. Keep it above `open_bytes`."""
+    gateway_buffer_bytes: int = Field(default=1024 * 1024 * 1024, gt=0)
+    """How much may wait for all clients together. Past it, those that are behind are dropped."""
+    gateway_connections: int = Field(default=20_000, gt=0)
+    """Connections and open HTTP requests."""
+    session_requests: int = Field(default=2000, gt=0)
+    """A session's open HTTP requests."""
+    session_frames: float = Field(default=2000, ge=1)
+    """A session's frames and requests a second. A claim that wins and a result that is accepted are free."""
+    gateway_frames: float = Field(default=20_000, ge=1)
+    """The same, for all sessions together. Past it, the busy sessions are refused."""
 
     @property
     def message_bytes(self) -> int:

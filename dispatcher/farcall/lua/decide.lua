@@ -11,9 +11,7 @@ if approval and session ~= '' and session ~= approval.session then approval = ni
 local call = approval and load_call(approval.call_id)
 
 local function refuse(reason)
-  if first_time(operation) then
-    emit('answer_refused', call or { session = session }, { reason = reason, approval = id, by = answer.by })
-  end
+  emit_refusal(operation, 'answer_refused', call or { session = session }, { reason = reason, approval = id, by = answer.by })
   return { reason, 0, approval and cjson.encode(approval) }
 end
 

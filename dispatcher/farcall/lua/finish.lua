@@ -12,7 +12,7 @@ local function reporter()
 end
 
 if not is_claimed_by(call, claim) then
-  if first_time(id .. claim) then emit('result_refused', call, { reason = 'stale_claim', by = reporter() }) end
+  emit_refusal(id .. claim, 'result_refused', call, { reason = 'stale_claim', by = reporter() })
   return { 'stale_claim' }
 end
 if call.reported then return { 'duplicate' } end
@@ -23,6 +23,7 @@ if call.state ~= 'running' then
     reason = reason, message = message, receipt = { submitted_ms = call.submitted_ms, ended_ms = now },
   }), 1, -2) .. ',"result":' .. result .. ',"attachments":' .. attachments .. '}'
   if redis.call('SET', late_key(id), late, 'NX', 'PX', setting('key_retention_ms')) then
+    count_bytes(call.session, #late)
     emit('result_late', call, { reason = reason, by = reporter() })
   end
   return { 'late' }

@@ -1,15 +1,15 @@
 -- Accept a call that Python has judged: end it, park it for approval, queue it or start it. Safe to resend.
 -- `view` is the stamp of the cached view that it was judged on, or empty if the view was just read.
 -- Returns: {accepted, outcome?} | {existing, call id, status?} | {key_conflict, call id} | {moved}
---          | {too_many_calls} | {too_many_bytes} | {fenced}
+--          | {too_many_calls} | {too_many_bytes} | {too_much_stored, setting, ms to wait} | {fenced}
 -- Events: call_ended | approval_requested | call_queued | call_started
 -- Uses: judgement
 local call, judgement = cjson.decode(ARGV[1]), cjson.decode(ARGV[2])
 local view, preferred, arguments, output_schema = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 
-local own, revision, host_revision, labels, keyed = unpack(redis.call('MGET',
+local own, revision, host_revision, labels, keyed, stored_calls, stored_bytes = unpack(redis.call('MGET',
   call_key(call.id), revision_key(call.session), revision_key(HOSTS), labels_key(call.session),
-  key_key(call.key or '')))
+  key_key(call.key or ''), stored_calls_key(call.session), stored_bytes_key(call.session)))
 if own then return { 'accepted', redis.call('LINDEX', outcome_key(call.id), 0) or nil } end
 if call.run then
   if redis.call('HGET', run_key(call.run), 'fence') ~= call.fence then return { 'fenced' } end
@@ -27,6 +27,13 @@ if view ~= '' and view ~= table.concat({ policy_stamp, revision or '', host_revi
   return { 'moved' }
 end
 
+if stored_calls and tonumber(stored_calls) >= setting('stored_calls') then
+  return { 'too_much_stored', 'stored_calls', redis.call('PTTL', stored_calls_key(call.session)) }
+end
+if stored_bytes and tonumber(stored_bytes) >= setting('stored_bytes') then
+  return { 'too_much_stored', 'stored_bytes', redis.call('PTTL', stored_bytes_key(call.session)) }
+end
+
 call.state, call.submitted_ms = 'new', now
 adopt(call, judgement)
 if judgement.reason then
@@ -37,7 +44,7 @@ end
 
 if redis.call('ZCARD', open_key(call.session)) >= setting('open_calls') then return { 'too_many_calls' } end
 -- Small arguments are bounded by the number of calls, and are not counted.
-if #arguments > 16384 then
+if #arguments > LARGE_BYTES then
   call.bytes = #arguments
   local held = tonumber(redis.call('GET', open_bytes_key(call.session)) or 0)
   if held > 0 and held + call.bytes > setting('open_bytes') then return { 'too_many_bytes' } end

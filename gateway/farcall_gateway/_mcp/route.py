@@ -39,7 +39,8 @@ class _Endpoint:
         who.require("call")
         if who.session is None:
             raise Forbidden("The token names no session.")
-        await (self._transport or await self._load()).handle(who, who.session, request, send)
+        with self._services.limits.request(who.session):
+            await (self._transport or await self._load()).handle(who, who.session, request, send)
 
     async def _load(self) -> "Transport":
         if message := missing("mcp", "mcp"):

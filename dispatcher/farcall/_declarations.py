@@ -1,0 +1,66 @@
+"""Checks the tools that a client declares, without holding up the other clients of the process."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from hashlib import sha256
+from time import thread_time
+from typing import Any, TypeVar
+
+import orjson
+
+from farcall._allowance import Allowances
+from farcall._errors import InvalidTool
+from farcall._schemas import check_declaration
+from farcall._tools import ToolDeclaration
+
+Value = TypeVar("Value")
+Checked = tuple[str, bytes]
+"""A declaration's fingerprint and stored form."""
+
+_LARGE_BYTES = 8192
+_TURN_SECONDS = 0.002
+
+
+def _shared(function: Callable[[bytes], Value]) -> Callable[[bytes], Value]:
+    """Many clients declare the same tools. Few large ones are kept, so that clients cannot fill the memory."""
+    small, large = lru_cache(maxsize=4096)(function), lru_cache(maxsize=64)(function)
+    return lambda declared: (large if len(declared) > _LARGE_BYTES else small)(declared)
+
+
+@_shared
+def read_declaration(stored: bytes) -> ToolDeclaration:
+    return ToolDeclaration.model_validate_json(stored)
+
+
+@_shared
+def _check(declared: bytes) -> Checked:
+    declaration = check_declaration(orjson.loads(declared))
+    # A new description changes nothing about a call that was made under the old one.
+    defining = orjson.dumps(declaration.model_dump(exclude={"description"}), option=orjson.OPT_SORT_KEYS)
+    return sha256(defining).hexdigest()[:24], declaration.model_dump_json(exclude_defaults=True).encode()
+
+
+async def check_tools(
+    tools: Sequence[dict[str, Any]], session: str, allowances: Allowances
+) -> list[Checked | str]:
+    """Each tool as it is stored, or what is wrong with it."""
+    checked: list[Checked | str] = []
+    since = thread_time()
+    for raw in tools:
+        large = False
+        try:
+            declared = orjson.dumps(raw)
+            if large := len(declared) > _LARGE_BYTES:
+                allowances.charge_time(session, since)
+                checked.append(await allowances.aside(session, partial(_check, declared)))
+            else:
+                checked.append(_check(declared))
+        except (InvalidTool, orjson.JSONEncodeError) as error:
+            checked.append(str(error))
+        if large or thread_time() - since > _TURN_SECONDS:
+            if not large:
+                allowances.charge_time(session, since)
+            await allowances.pause(session)
+            since = thread_time()
+    allowances.charge_time(session, since)
+    return checked
