@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import itertools
+import os
 import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -13,7 +15,7 @@ import pytest
 from farcall import CallRequest, Consent, InvalidTool, Verdict
 from farcall.testing import AuthorizerContract, HandlerContract, MemoryStack
 from tests.approvals.rig import ASK, LETTER, how
-from tests.harness import Process, eventually
+from tests.harness import eventually
 
 
 async def echo(arguments, call):
@@ -76,15 +78,13 @@ async def test_stacks_share_nothing_ignore_the_environment_and_leave_nothing_run
     await eventually(lambda: all(t.name.startswith("asyncio") for t in set(threading.enumerate()) - threads))
 
 
-async def test_the_documented_tests_pass(tmp_path):
+def test_the_documented_tests_pass(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
     (tmp_path / "test_mine.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)))
-    run = Process([sys.executable, "-m", "pytest", "-q", "--rootdir", tmp_path, tmp_path], tmp_path / "log")
-    try:
-        assert await run.wait() == 0, run.output
-    finally:
-        run.kill()
-    assert "10 passed" in run.output
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_asyncio.plugin"]
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=150)
+    assert (run.returncode, "10 passed" in run.stdout) == (0, True), run.stdout + run.stderr
 
 
 def good(request):
