@@ -2,17 +2,18 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
-from hiredis import pack_command
+import hiredis
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from farcall._errors import FarcallError, Overloaded
 
 Argument = str | bytes | int | float
+pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
 SILENCE = 3.0
 """Seconds without an expected reply after which a connection counts as dead."""

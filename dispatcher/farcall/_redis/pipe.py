@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, NoReturn
 
-from hiredis import pack_command
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
@@ -20,6 +19,7 @@ from farcall._redis.connections import (
     back_off,
     cause_of,
     fault,
+    pack_command,
     passes,
 )
 from farcall._redis.connections import Argument as Argument

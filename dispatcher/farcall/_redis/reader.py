@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
-from hiredis import pack_command
 from redis.asyncio.connection import AbstractConnection
 
-from farcall._redis.connections import BROKEN, LONGEST_SILENCE, SILENCE, ask, back_off
+from farcall._redis.connections import BROKEN, LONGEST_SILENCE, SILENCE, ask, back_off, pack_command
 from farcall._redis.endpoint import Endpoint
 
 _BLOCK_MS = 1000
@@ -69,8 +68,9 @@ class Reader:
                     streams = await connection.read_response()
                 self._silence = SILENCE
                 for stream, entries in streams or ():
-                    cursors[stream] = entries[-1][0]
-                    for _, fields in entries:
+                    # Redis 7.0 gives no entries for a stream that was made and trimmed while this waited.
+                    for entry_id, fields in entries:
+                        cursors[stream] = entry_id
                         self._deliver(fields[1])
 
     async def _rewind(self, connection: AbstractConnection) -> None:
