@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test check check-browser lock
+.PHONY: demo dev install test bench check check-browser lock
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -18,6 +18,10 @@ install: $(VENV)/.everything
 # A test whose server is not on PATH is skipped, and named at the end.
 test: $(VENV)/.everything
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+# Run nothing else meanwhile. `make bench ARGS=--help` lists the options.
+bench: $(VENV)/.everything
+	$(BIN)/python -m benchmarks $(ARGS)
 
 check: $(VENV)/.everything check-browser
 	$(PIP) check
