@@ -1,44 +1,30 @@
 """`farcall policy`: check, explain, apply and show."""
 
-import asyncio
 import json
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, NoReturn, TypeVar
+from typing import Annotated, NoReturn
 
 import typer
 
-from farcall import CallRequest, Dispatcher, Effect, FarcallError, Policy, PolicyError, Settings
+from farcall import CallRequest, Dispatcher, Effect, Policy, PolicyError, Settings
 from farcall._policy import NO_POLICY, Explanation
 from farcall._policy.mistakes import printable
 from farcall._schemas import compile_schema
 from farcall._values import BadValue, freeze
+from farcall_cli._common import Namespace, RedisUrl, with_dispatcher
 
 app = typer.Typer(help="Check, explain, apply and show policy.", no_args_is_help=True)
 
-T = TypeVar("T")
-RedisUrl = Annotated[str | None, typer.Option(help="Default: FARCALL_REDIS_URL.")]
-Namespace = Annotated[str | None, typer.Option(help="Default: FARCALL_NAMESPACE.")]
 Files = Annotated[
     list[Path], typer.Argument(metavar="FILE...", help="JSON or YAML. Several make one policy.")
 ]
 
 
 def _fail(message: str) -> NoReturn:
+    """Unlike other failures, a policy's mistakes take several lines, each beginning with its place."""
     typer.echo(message, err=True)
     raise typer.Exit(1)
-
-
-def _ask(redis_url: str | None, namespace: str | None, question: Callable[[Dispatcher], Awaitable[T]]) -> T:
-    async def ask() -> T:
-        async with Dispatcher(redis_url, namespace=namespace, caller="cli") as dispatcher:
-            return await question(dispatcher)
-
-    try:
-        return asyncio.run(ask())
-    except (FarcallError, ValueError) as error:
-        _fail(str(error))
 
 
 def _load(files: list[Path], consequence: str = "") -> Policy:
@@ -66,14 +52,14 @@ def check(files: Files) -> None:
 def apply(files: Files, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Check the files, and put them in force in place of the current policy."""
     policy = _load(files, "\nNothing was applied; the policy in force stays.")
-    version = _ask(redis_url, namespace, lambda dispatcher: dispatcher.apply_policy(policy))
+    version = with_dispatcher(redis_url, namespace, lambda dispatcher: dispatcher.apply_policy(policy))
     typer.echo(f"Applied policy version {version}: {_summary(policy)}.")
 
 
 @app.command()
 def show(redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Print the policy in force, as JSON that `apply` accepts. Its version goes to stderr."""
-    in_force = _ask(redis_url, namespace, Dispatcher.policy)
+    in_force = with_dispatcher(redis_url, namespace, Dispatcher.policy)
     if in_force is None:
         _fail(NO_POLICY.evaluate(CallRequest("", "")).message)
     version, policy = in_force
@@ -110,7 +96,7 @@ def explain(
     if file:
         policy = _load(file)
     else:
-        in_force = _ask(redis_url, namespace, Dispatcher.policy)
+        in_force = with_dispatcher(redis_url, namespace, Dispatcher.policy)
         policy = in_force[1] if in_force else NO_POLICY
     entry = policy.catalogue.get(tool)
     size, depth = (Settings.model_fields[name].default for name in ("argument_bytes", "depth"))
