@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test bench check check-browser lock
+.PHONY: demo dev install test bench check check-browser lock servers test-redis-py-8
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -22,6 +22,26 @@ test: $(VENV)/.everything
 # Run nothing else meanwhile. `make bench ARGS=--help` lists the options.
 bench: $(VENV)/.everything
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Valkey and Redis 8, for tests/redis. They come from conda-forge, so this needs micromamba.
+servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
+
+.servers/valkey/bin/valkey-server:
+	micromamba create -y -q -p $(abspath .servers/valkey) -c conda-forge 'valkey-server=9'
+
+.servers/redis8/bin/redis-server:
+	micromamba create -y -q -p $(abspath .servers/redis8) -c conda-forge 'redis-server=8'
+
+# arq holds the main environment to redis-py 5, so version 8 gets one of its own, without the workers.
+test-redis-py-8: .venv-redis-py-8/.installed
+	.venv-redis-py-8/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/redis $(ARGS)
+
+.venv-redis-py-8/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(@D)
+	grep -v '^redis==' requirements.lock > $(@D)/constraints.txt
+	$(@D)/bin/python -m pip --disable-pip-version-check install -q --no-compile -c $(@D)/constraints.txt \
+		-e . 'redis==8.*' pytest pytest-asyncio pytest-timeout pytest-xdist
+	@touch $@
 
 check: $(VENV)/.everything check-browser
 	$(PIP) check
