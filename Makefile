@@ -73,7 +73,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/python
-	$(PIP) install -q -c requirements.lock -e .
+	$(PIP) install -q -c requirements.lock -e '.[workers]'
 	@touch $@
 
 $(VENV)/.everything: pyproject.toml requirements.lock | $(BIN)/python

@@ -13,6 +13,8 @@ from tempfile import TemporaryDirectory
 import typer
 
 from farcall import Policy
+from farcall._extras import missing
+from farcall._redis.url import locate
 from farcall_cli._common import Exit, RedisUrl, fail, load_settings
 from farcall_cli._demo_steps import FILES, POLICY, STEPS, USER, Stage, expect, say
 from farcall_cli._private_redis import ON_FAKEREDIS, free_port, given_url, private_redis
@@ -70,12 +72,29 @@ async def _set_stage(parts: AsyncExitStack, redis_url: str | None, directory: Pa
     dispatcher = gateway.dispatcher
     await dispatcher.apply_policy(Policy.parse(POLICY), by="farcall demo")
     say("gateway", url_of(listener))
+    on_worker = await _start_worker(parts, redis_url)
 
     while not (tools := await dispatcher.tools(session)):
         expect(device.poll() is None, "the client to start")
         await asyncio.sleep(0.02)
     say("client", f"process {device.pid}, with {', '.join(tool.name for tool in tools)}")
-    return Stage(dispatcher, session, folder, device)
+    return Stage(dispatcher, session, folder, device, on_worker)
+
+
+async def _start_worker(parts: AsyncExitStack, redis_url: str) -> bool:
+    if missing("workers", "arq"):
+        say("agent", "plain calls from this process; with `farcall[workers]`, an agent on a worker")
+        return False
+    from farcall_cli._scripted_model import scripted_model
+    from farcall_workers import Agent, Worker, WorkerSettings
+
+    settings = load_settings(WorkerSettings, redis_url=redis_url, namespace=_NAMESPACE, worker_grace=0)
+    if settings.queue_url is None and locate(redis_url).kind == "cluster":
+        say("agent", "plain calls from this process, since arq cannot use a cluster")
+        return False
+    await parts.enter_async_context(Worker(Agent(scripted_model()), settings=settings))
+    say("agent", "on an arq worker, with a script in place of a model")
+    return True
 
 
 @contextmanager

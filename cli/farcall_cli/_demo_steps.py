@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,10 +38,21 @@ class Stage:
     folder: Path
     """Where the client's tools work."""
     device: subprocess.Popen[bytes]
+    on_worker: bool
 
     async def submit(self, tool: str, key: str | None = None, **arguments: str) -> str:
         say("agent", f"{tool}({json.dumps(arguments)})" + (f", key {key}" if key else ""))
-        return await self.dispatcher.submit(self.session, tool, arguments, key=key, caller="agent")
+        if not self.on_worker:
+            return await self.dispatcher.submit(self.session, tool, arguments, key=key, caller="agent")
+        chat, session = self.dispatcher.chat, self.session
+        run_id = await chat.send(session, f"{tool} {json.dumps(arguments)}", user=USER, key=key)
+        async with aclosing(chat.follow(session, await chat.cursor_before(session, run_id))) as events:
+            async for event in events:
+                if event.type == "calls" and event.run_id == run_id:
+                    return event.calls[0].call_id
+                if event.type == "run" and event.run.id == run_id and event.run.ended:
+                    break
+        raise FarcallError(f"The demo went wrong: it expected the agent to call {tool}.")
 
     async def ends(self, call_id: str, status: Status) -> Outcome:
         outcome = await self.dispatcher.wait(call_id)

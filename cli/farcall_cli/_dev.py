@@ -1,6 +1,7 @@
 """`farcall dev`. Each part is a step that joins `Dev.parts`, and adds its lines to what is printed."""
 
 import asyncio
+import os
 import secrets
 import shlex
 import shutil
@@ -10,12 +11,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from pydantic import BaseModel, Field, ValidationError
 
 from farcall import Policy
+from farcall._extras import missing
+from farcall_cli._agents import Agents, Instructions, Model, make_worker
 from farcall_cli._common import Exit, Namespace, RedisUrl, Secret, fail, load_settings
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
 from farcall_cli._private_redis import ON_FAKEREDIS, free_port, given_url, private_redis
@@ -41,6 +44,12 @@ class _Kept(BaseModel):
     redis_port: int = 0
 
 
+class _Chosen(NamedTuple):
+    model: str | None
+    instructions: str
+    agents: str | None
+
+
 @dataclass
 class Dev:
     """What is running. The parts stop in reverse order."""
@@ -59,6 +68,9 @@ def dev(
     data_dir: Annotated[
         Path, typer.Option(envvar="FARCALL_DATA_DIR", help="Holds the secret and Redis's files, by port.")
     ] = Path(".farcall"),
+    model: Model = None,
+    instructions: Instructions = "",
+    agents: Agents = None,
     origins: Origins = None,
     redis_url: RedisUrl = None,
     namespace: Namespace = None,
@@ -66,18 +78,26 @@ def dev(
     log_level: LogLevel = Level.DEBUG,
     log_format: LogFormat = Format.CONSOLE,
 ) -> None:
-    """Run Redis, a gateway and a sample client on loopback, and print what to paste for a first call."""
+    """Run Redis, a gateway, a worker and a sample client on loopback, and print a first call to paste."""
     flags = {"namespace": namespace, "secret": secret, "origins": origins or None}
     settings = load_settings(GatewaySettings, **flags)
+    if (model or agents) and (message := missing("workers", "arq")):
+        fail(message, Exit.USAGE)
     listener = listen(LOOPBACK, port)
     # Whoever holds the port holds its folder, so two servers never write one append-only file.
     directory = data_dir.resolve() / f"dev-{listener.getsockname()[1]}"
     configure_logging(log_level, log_format)
-    run_until_stopped(_run(settings, given_url(redis_url), listener, directory))
+    run_until_stopped(
+        _run(settings, given_url(redis_url), listener, directory, _Chosen(model, instructions, agents))
+    )
 
 
 async def _run(
-    settings: GatewaySettings, redis_url: str | None, listener: socket.socket, directory: Path
+    settings: GatewaySettings,
+    redis_url: str | None,
+    listener: socket.socket,
+    directory: Path,
+    chosen: _Chosen,
 ) -> None:
     kept = _keep(directory)
     async with AsyncExitStack() as parts:
@@ -93,6 +113,7 @@ async def _run(
 
         await parts.enter_async_context(serving(gateway, listener))
         await _ensure_policy(running, gateway)
+        await _start_worker(running, gateway, chosen)
         await _connect_sample_client(running)
 
         typer.echo(_welcome(running))
@@ -149,6 +170,26 @@ async def _ensure_policy(running: Dev, gateway: Gateway) -> None:
         running.facts["Policy"] = (
             f"version {in_force[0]} was in force, and stays. It decides the calls below."
         )
+
+
+async def _start_worker(running: Dev, gateway: Gateway, chosen: _Chosen) -> None:
+    if missing("workers", "arq"):
+        running.facts["Worker"] = "none, so nothing answers the chat. Install `farcall[workers]` for one."
+        return
+    from farcall_cli._scripted_model import scripted_model
+    from farcall_workers import Agent, Worker, WorkerSettings
+
+    store = gateway.settings
+    # A Worker that `--agents` names makes its own dispatcher, from these.
+    os.environ.update(FARCALL_REDIS_URL=store.redis_url, FARCALL_NAMESPACE=store.namespace)
+    settings = load_settings(WorkerSettings, worker_grace=0)
+    if chosen.model or chosen.agents:
+        worker = make_worker(settings, *chosen)
+        running.facts["Worker"] = "with " + " and ".join(filter(None, (chosen.agents, chosen.model)))
+    else:
+        worker = Worker(Agent(scripted_model()), settings=settings)
+        running.facts["Worker"] = "with a scripted stand-in, since no model is configured. See --model."
+    await running.parts.enter_async_context(worker)
 
 
 async def _connect_sample_client(running: Dev) -> None:

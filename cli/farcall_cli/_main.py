@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "Run the whole round trip in this terminal.",
     "dev": "Run all that development needs, on loopback.",
     "gateway": "Run one gateway.",
+    "worker": "Run one worker, for agents' runs.",
     "call": "Call a tool, and print how the call ended.",
     "approvals": "List, show and answer approvals; revoke grants and consent.",
     "policy": "Check, explain, apply and show policy.",

@@ -30,7 +30,7 @@ DEFAULT_AGENT = "default"
 
 _AGENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _CURSOR = re.compile(r"(0|[1-9][0-9]{0,15})-(0|[1-9][0-9]{0,15})")
-_FEED_PAGE = 200
+FEED_PAGE = 200
 
 
 def check_agent(name: str) -> str:
@@ -126,14 +126,15 @@ class Chat:
     async def read(self, session: str, after: str | None = None) -> list[ChatEvent]:
         """The feed's next events, if any. With no cursor, or one that is too old, a `Snapshot`."""
         partition, after = self._partition(session), _check_cursor(after)
-        kind, *reply = await self._node.run("read_feed", partition, session, after, _FEED_PAGE)
+        # Some entries only mark a place, though never most of them, so a short page means that none is left.
+        kind, *reply = await self._node.run("read_feed", partition, session, after, 2 * FEED_PAGE)
         if kind == b"snapshot":
             return [_snapshot(*reply)]
         return [
             CHAT_EVENT.validate_python(orjson.loads(event) | {"cursor": cursor.decode()})
             for cursor, (_, event) in reply[0]
             if event
-        ]
+        ][:FEED_PAGE]
 
     async def follow(self, session: str, after: str | None = None) -> AsyncGenerator[ChatEvent]:
         """Each event after the cursor, in order and once, for ever. Close it with `contextlib.aclosing`."""

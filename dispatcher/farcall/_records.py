@@ -19,6 +19,11 @@ class CallRecord(TypedDict, total=False):
     key: str
     request: str
     """With `key`: the digest of what was asked, to tell a repeat from a conflict."""
+    run: str
+    slot: str
+    """With `run`: the call's place in the run's open step, which holds one call."""
+    fence: str
+    """With `run`: the token of the worker that submits it."""
     target: str
     purpose: str
     user: str

@@ -15,6 +15,8 @@ from farcall._outcome import Outcome
 from farcall._redis.pipe import Argument
 from farcall._submission import Arguments, CallOptions, Request
 
+_FENCED = "The run was cancelled, or another worker has it."
+
 
 class Entry(NamedTuple):
     """One item of a session's history. `user` and `partial` hold text; the others are the worker's to encode."""
@@ -58,7 +60,7 @@ class HeldRun:
             try:
                 async with asyncio.timeout(self._lease / 4):
                     await self._lost.wait()
-                raise Fenced("The run was cancelled, or another worker has it.")
+                raise Fenced(_FENCED)
             except TimeoutError:
                 await self._write("renew")
 
@@ -92,8 +94,15 @@ class HeldRun:
     def kept(self, name: str) -> bytes | None:
         return self._step.get(f"kept:{name}")
 
-    async def keep(self, name: str, value: bytes) -> None:
+    async def keep(self, name: str, value: bytes, *, durably: bool = False) -> None:
+        """With `durably`, it is as safe as a claim under the namespace's durability when this returns."""
         await self._write("keep", f"kept:{name}", value)
+        node = self._core.node
+        if durably and node.strict:
+            # Made again, in case a failover came between. Number 0 is outside the order of writes.
+            inputs = (self.id, self.fence, 0, "keep", f"kept:{name}", value)
+            if await node.run_confirmed("write_run", self._partition, *inputs) == b"fenced":
+                raise Fenced(_FENCED)
         self._step[f"kept:{name}"] = value
 
     def call_id(self, slot: str) -> str | None:
@@ -153,7 +162,7 @@ class HeldRun:
             "write_run", self._partition, self.id, self.fence, number, write, *inputs
         )
         if answer == b"fenced":
-            raise Fenced("The run was cancelled, or another worker has it.")
+            raise Fenced(_FENCED)
 
 
 class Runs:
@@ -165,6 +174,7 @@ class Runs:
         self._agents = agents
         self._on_wakeup = on_wakeup
         self._lost: dict[str, asyncio.Event] = {}
+        self._held: dict[str, str] = {}
         node.doorbells[b"wakeup"] = self._woken
         node.doorbells[b"fenced"] = self._fenced
 
@@ -183,17 +193,25 @@ class Runs:
         if partition is None:
             return None
         lost = self._lost[fence] = asyncio.Event()  # The doorbell can overtake the reply.
-        held = None
+        held, alive = None, self._held.get(run_id, "")
         try:
-            answer, *reply = await self._node.run("take_run", partition, run_id, fence, self._node.id)
+            inputs = (run_id, fence, self._node.id, alive)
+            answer, *reply = await self._node.run("take_run", partition, *inputs)
+            # The model is about to be told that a call did not start.
+            if self._node.strict and answer == b"taken" and any(b'"started":"no"' in v for v in reply[2]):
+                answer, *reply = await self._node.run_confirmed("take_run", partition, *inputs)
             held = HeldRun(self._core, partition, fence, lost, reply) if answer == b"taken" else None
         finally:
             if held is None:
                 del self._lost[fence]
+            else:
+                self._held[run_id] = fence
         return held
 
     def forget(self, run: HeldRun) -> None:
         del self._lost[run.fence]
+        if self._held.get(run.id) == run.fence:
+            del self._held[run.id]
 
     def _woken(self, _: str, run_id: str, __: bytes) -> None:
         if (partition := self._node.layout.partition_of_id(run_id)) is not None:

@@ -1,10 +1,12 @@
 """One connection's chat: its requests, and its place in the session's feed."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from farcall import Chat
+from farcall import Chat, ChatEvent
 from farcall import _wire as wire
+from farcall._chat import FEED_PAGE
 from farcall_gateway._auth import Identity
 from farcall_gateway._outbox import Outbox
 
@@ -28,13 +30,12 @@ class ChatFrames:
         self._cursor: str | None = None
         self._behind = False
         self._reading = False
+        self._turn = asyncio.Lock()
 
     async def handle(self, frame: ChatRequest) -> None:
         chat, session = self._chat, self._session
         if isinstance(frame, wire.FollowChat):
-            if self._cursor is None:
-                await self._send_next(frame.after)
-                self.changed()  # It heard no doorbell during that read.
+            await self._follow(frame)
             return
         if isinstance(frame, wire.SendMessage):
             run_id = await chat.send(
@@ -50,7 +51,10 @@ class ChatFrames:
             run_id = frame.run_id
         if isinstance(frame, wire.CancelRun):
             await chat.cancel(session, run_id, by=self._user)
-        self._outbox.put(wire.RunStatus(type="run", id=frame.id, run=await chat.run(session, run_id)))
+        run = await chat.run(session, run_id)
+        while self._cursor is not None and await self._send_next():
+            pass
+        self._outbox.put(wire.RunStatus(type="run", id=frame.id, run=run))
 
     def changed(self) -> None:
         if self._cursor is not None:
@@ -59,19 +63,31 @@ class ChatFrames:
                 self._reading = True
                 self._spawn(self._catch_up())
 
+    async def _follow(self, frame: wire.FollowChat) -> None:
+        first = await self._chat.read(self._session, frame.after) if self._cursor is None else None
+        self._outbox.put(wire.Following(type="following", id=frame.id))
+        if first is not None:
+            self._cursor = frame.after
+            self._send(first)
+            self.changed()  # It heard no doorbell during that read.
+
     async def _catch_up(self) -> None:
         try:
             while self._behind:
                 self._behind = False
-                if await self._send_next(self._cursor):
-                    self._behind = True
-                    await self._outbox.flushed()  # A slow reader's backlog stays in Redis.
+                self._behind = await self._send_next() or self._behind
+                await self._outbox.flushed()  # A slow reader's backlog stays in Redis.
         finally:
             self._reading = False
 
-    async def _send_next(self, after: str | None) -> bool:
-        events = await self._chat.read(self._session, after)
-        self._cursor = events[-1].cursor if events else after
+    async def _send_next(self) -> bool:
+        """True if more may be waiting."""
+        async with self._turn:
+            events = await self._chat.read(self._session, self._cursor)
+            self._send(events)
+        return len(events) == FEED_PAGE
+
+    def _send(self, events: list[ChatEvent]) -> None:
         if events:
+            self._cursor = events[-1].cursor
             self._outbox.put(wire.ChatEvents(type="chat", events=events))
-        return bool(events)

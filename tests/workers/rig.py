@@ -11,6 +11,13 @@ from farcall_workers import Agent, Worker, WorkerSettings
 from tests.harness import PATIENCE, eventually
 from tests.harness.mock_model import MockModel
 
+STARTING = 3 * PATIENCE
+"""A worker process imports its provider's SDK, which is slow on a busy machine."""
+
+
+def echo(arguments, call):
+    return arguments
+
 
 def calling(*calls):
     """A model that makes these calls, and then says "Done."."""
@@ -50,7 +57,8 @@ class Rig:
         """A ready `farcall worker`."""
         env = self.stack.env(**settings) | {"OPENAI_BASE_URL": self.model_url, "OPENAI_API_KEY": "test"}
         process = self.stack.command("worker", *arguments or ("--model", "openai-chat:gpt-4o"), env=env)
-        await process.until(lambda: "worker_ready" in process.output, "the worker to be ready")
+        await eventually(lambda: "worker_ready" in process.output or not process.alive, timeout=STARTING)
+        process.require_alive()
         return process
 
     async def send(self, text="Go.", session=None, **options):
@@ -84,4 +92,9 @@ class Rig:
             async for event in feed:
                 events.append(event)
                 if event.type == "run" and event.run.id == run_id and event.run.ended:
-                    return events
+                    break
+        return events
+
+    def same_partition(self, session):
+        layout = self._dispatcher._core.node.layout
+        return layout.partition(session) == layout.partition(self.session)

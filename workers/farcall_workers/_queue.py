@@ -12,10 +12,14 @@ from arq.connections import ArqRedis
 from arq.worker import Worker as ArqWorker
 from arq.worker import func
 from redis.asyncio import BlockingConnectionPool
+from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import RedisError
 
 from farcall import InvalidRequest, Unavailable
 from farcall._log import get_logger
+from farcall._redis.discovery import Sentinels
+from farcall._redis.url import Location, locate
+from farcall._tasks import Tasks
 
 log = get_logger("farcall.worker")
 
@@ -23,31 +27,58 @@ _POLL_INTERVAL = 0.5
 _JOB_LIFETIME = 30
 _JOB_TIMEOUT = 24 * 3600
 _CONNECTIONS = 8
+_TIMEOUT = 3
 
 
 def _serialize(job: dict[str, Any]) -> bytes:
     return orjson.dumps(job, default=repr)  # arq puts exceptions in its results.
 
 
+class _Pool(BlockingConnectionPool):
+    """Connections to one server, or to whichever is a Sentinel group's master."""
+
+    def __init__(self, location: Location) -> None:
+        if location.kind == "cluster":
+            raise InvalidRequest("arq cannot use a Redis Cluster. Set FARCALL_QUEUE_URL to another Redis.")
+        super().__init__(max_connections=_CONNECTIONS, timeout=_TIMEOUT)
+        self.sentinels = Sentinels(location) if location.kind == "sentinel" else None
+        self._dial = location.dial
+
+    def make_connection(self) -> AbstractConnection:
+        connection = self._dial(None)
+        connection.socket_timeout = connection.socket_connect_timeout = _TIMEOUT
+        return connection
+
+    async def ensure_connection(self, connection: AbstractConnection) -> None:
+        if self.sentinels and isinstance(connection, Connection):
+            master = self.sentinels.master(0) or await self.sentinels.find(0)
+            if master != (connection.host, connection.port):
+                await connection.disconnect(nowait=True)
+                connection.host, connection.port = master
+        await super().ensure_connection(connection)
+
+
 class Queue:
     def __init__(self, url: str, name: str, slots: int, work: Callable[[str], Awaitable[None]]) -> None:
-        try:
-            self._pool = BlockingConnectionPool.from_url(
-                url, max_connections=_CONNECTIONS, socket_timeout=5, socket_connect_timeout=5
-            )
-        except ValueError as error:
-            raise InvalidRequest(
-                f"arq needs one plain Redis server. Set FARCALL_QUEUE_URL to its URL. {error}"
-            ) from None
+        self._pool = _Pool(locate(url))
         self._redis = ArqRedis(self._pool, _serialize, orjson.loads, default_queue_name=name)
         self._name = name
         self._slots = slots
         self._work = work
         self._retired: set[asyncio.Task[Any]] = set()
         self._turn = asyncio.Lock()
+        self._reachable = True
+        self._discovery = Tasks()
         self._arq = self._new_worker()
 
-    async def check(self) -> None:
+    @property
+    def started(self) -> int:
+        """How many jobs arq is running here, with those whose work has not quite begun."""
+        return self._arq.job_counter
+
+    async def open(self) -> None:
+        if self._pool.sentinels:
+            self._discovery.spawn(self._pool.sentinels.run())
         try:
             await self._redis.zcard(self._name)
         except (RedisError, OSError) as error:
@@ -55,15 +86,17 @@ class Queue:
                 f"The Redis of arq's queue (FARCALL_QUEUE_URL) cannot be used: {error}"
             ) from None
 
-    async def add(self, run_id: str) -> None:
-        """Enqueue a job, and start it here at once: arq by itself would wait for its next poll."""
+    async def add(self, run_id: str) -> bool:
+        """Enqueue a job, and start it here without waiting for arq's next poll. False if Redis is away."""
         job_id = f"{run_id}.{token_hex(6)}"  # arq ignores an id that it has seen.
 
         async def add() -> None:
             await self._redis.enqueue_job("advance", run_id, _job_id=job_id, _expires=_JOB_LIFETIME)
             await self._arq.start_jobs([job_id.encode()])
 
-        await self._supervised(add)
+        if self._reachable:
+            await self._supervised(add)
+        return self._reachable
 
     async def poll(self) -> NoReturn:
         """Take the jobs that others enqueued and could not start. arq's own loop needs INFO, and dies with Redis."""
@@ -78,7 +111,9 @@ class Queue:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        await self._pool.disconnect()
+        await self._discovery.close()
+        with suppress(RedisError, OSError):
+            await self._pool.disconnect()
 
     async def _poll(self) -> None:
         for task in [each for each in self._retired if each.done()]:
@@ -92,8 +127,11 @@ class Queue:
         async with self._turn:
             try:
                 await action()
+                self._reachable = True
             except (RedisError, OSError) as error:
-                log.warning("queue_unreachable", cause=str(error))
+                if self._reachable:
+                    log.warning("queue_unreachable", cause=str(error))
+                self._reachable = False
                 # An error in arq's `start_jobs` loses one of its slots for good.
                 self._retired.update(self._arq.tasks.values())
                 self._arq = self._new_worker()

@@ -46,9 +46,8 @@ async def run_once(
     if kept is not None and not (kept == _BEGUN and tool and tool.retry_safe):
         return
     if tool is None:  # A deploy took it away.
-        return await keep_result(
-            run, slot, Result.problem(Status.INVALID, "unknown_tool", "The tool is gone.")
-        )
+        await keep_result(run, slot, Result.problem(Status.INVALID, "unknown_tool", "The tool is gone."))
+        return
     try:
         arguments, text = freeze(given, max_bytes=limits.argument_bytes, max_depth=limits.depth)
         tool._typed._model.model_validate_json(text)
@@ -58,7 +57,7 @@ async def run_once(
         mistakes = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
         result = Result.problem(Status.INVALID, "arguments_off_schema", mistakes)
     else:
-        await run.keep(slot, _BEGUN)
+        await run.keep(slot, _BEGUN, durably=not tool.retry_safe)
         result = await _call(tool, arguments, limits)
     await keep_result(run, slot, result)
 

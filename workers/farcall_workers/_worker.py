@@ -18,6 +18,7 @@ from farcall_workers._settings import WorkerSettings
 log = get_logger("farcall.worker")
 
 _SWEEP_INTERVAL = 1.0
+_SLOT_INTERVAL = 0.01
 _DRAIN_BATCH = 50
 _RELEASE_TIMEOUT = 2.0
 
@@ -49,6 +50,10 @@ class Worker:
         """How many slots are in use."""
         return len(self._advancing)
 
+    @property
+    def _taken(self) -> int:
+        return max(self.busy, self._queue.started)
+
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             await exits.enter_async_context(self.dispatcher)
@@ -56,7 +61,7 @@ class Worker:
             url = self.settings.queue_url or store.redis_url
             self._queue = Queue(url, queue_key(store.namespace, names), self.settings.worker_slots, self._job)
             exits.push_async_callback(self._queue.close)
-            await self._queue.check()
+            await self._queue.open()
             self._runs = Runs(self.dispatcher._core, names, self._wake)
             await asyncio.gather(*(self._runs.drain(each, 0) for each in self._runs.partitions))
             self._stopping = False
@@ -89,23 +94,32 @@ class Worker:
 
     async def _drain(self) -> NoReturn:
         while True:
-            await self._changed.wait()
+            # With partitions still due, it is waiting for a slot, and arq tells nobody when one is free.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SLOT_INTERVAL if self._due else None):
+                    await self._changed.wait()
             self._changed.clear()
-            while self._due and (free := min(_DRAIN_BATCH, self.settings.worker_slots - self.busy)) > 0:
+            while self._due and (free := min(_DRAIN_BATCH, self.settings.worker_slots - self._taken)) > 0:
                 partition = next(iter(self._due))
                 del self._due[partition]
                 with suppress(FarcallError):  # Redis is away. The sweep comes round again.
                     due = await self._runs.drain(partition, free)
                     for run_id in due:
-                        await self._queue.add(run_id)
+                        if not await self._queue.add(run_id):
+                            self._start(
+                                run_id
+                            )  # The fence makes that safe, so runs outlive the queue's Redis.
                     if len(due) == free:
                         self._wake(partition)
 
     async def _job(self, run_id: str) -> None:
-        # A job that is dropped here loses nothing: its wake-up comes due again.
-        if not self._stopping and self.busy < self.settings.worker_slots:
-            await asyncio.wait([self._advancing.spawn(self._advance(run_id))])
-            self._changed.set()
+        if advancing := self._start(run_id):
+            await asyncio.wait([advancing])
+
+    def _start(self, run_id: str) -> asyncio.Task[None] | None:
+        if self._stopping or self.busy >= self.settings.worker_slots:
+            return None  # Nothing is lost: its wake-up comes due again.
+        return self._advancing.spawn(self._advance(run_id))
 
     async def _advance(self, run_id: str) -> None:
         run = await self._runs.take(run_id)

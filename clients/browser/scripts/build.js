@@ -56,6 +56,7 @@ async function bundle(entry) {
 emit("src/wire.ts", await wireTypes());
 const core = await bundle("src/index.ts");
 emit(`${SERVED}/farcall.js`, core);
+emit(`${SERVED}/chat.js`, await bundle("src/chat.ts"));
 emit(`${SERVED}/approvals.js`, await bundle("src/approval-element.ts"));
 
 const size = gzipSync(core, { level: 9 }).length;

@@ -64,7 +64,8 @@ function createChat(client: Client): Chat {
   let cursor: string | undefined;
 
   const idOf = (run: Run | string) => (typeof run === "string" ? run : run.id);
-  const ask = async (type: string, fields: object) => (await client.request<RunStatus>({ type, ...fields })).run;
+  const ask = async (type: string, fields: object) =>
+    (await client.request<RunStatus>({ type, ...fields })).run;
   const without = (id: string) => messages.filter((each) => each.id !== id);
 
   function addText({ message_id: id, run_id, text }: Draft): void {
@@ -92,14 +93,8 @@ function createChat(client: Client): Chat {
   }
 
   function follow(): void {
-    const request = {
-      type: "follow_chat",
-      // Read each time that the request is sent, which may be on a later connection.
-      get after() {
-        return cursor;
-      },
-    };
-    client.request(request).then(() => ready.resolve(), ready.reject);
+    // If the link repeats this on a later connection, no event has come since, so the cursor is still right.
+    client.request({ type: "follow_chat", after: cursor }).catch(ready.reject);
   }
 
   client.on("frame", (frame) => {
@@ -115,6 +110,7 @@ function createChat(client: Client): Chat {
         }
       }
     }
+    ready.resolve();
     changed.resolve();
     changed = defer();
   });
@@ -137,7 +133,8 @@ function createChat(client: Client): Chat {
     ready: ready.promise,
     async send(text, options = {}) {
       const json = strictJson({ ...options, text, key: options.key ?? nonce() });
-      if (json.length > MAX_FRAME_CHARS) throw new FarcallError("invalid_request", "The message is too large.");
+      if (json.length > MAX_FRAME_CHARS)
+        throw new FarcallError("invalid_request", "The message is too large.");
       await ready.promise;
       return ask("send_message", JSON.parse(json));
     },

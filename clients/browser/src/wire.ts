@@ -31,6 +31,7 @@ export interface Wire {
     | OpenApprovals
     | Decided
     | Consents
+    | Following
     | ChatEvents
     | RunStatus
     | Renew
@@ -200,10 +201,14 @@ export interface ListConsents {
   id: number;
 }
 /**
- * Have the session's chat sent in `chat` frames, for the rest of this connection.
+ * Get the session's chat, for the rest of this connection. Answered by `following`.
  */
 export interface FollowChat {
   type: "follow_chat";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
   /**
    * The last event's cursor. With none, a snapshot.
    */
@@ -503,6 +508,16 @@ export interface RememberedConsent {
   since_ms: number;
 }
 /**
+ * The answer to `follow_chat`. It comes before this connection's first `chat` frame.
+ */
+export interface Following {
+  type: "following";
+  /**
+   * Chosen by the client; repeated in the answer.
+   */
+  id: number;
+}
+/**
  * The next events of the session's chat, in order, with none left out or repeated.
  */
 export interface ChatEvents {
@@ -610,7 +625,7 @@ export interface Draft {
   text: string;
 }
 /**
- * The answer to `send_message`, `read_run` or `cancel_run`. The feed may be ahead of it, or behind.
+ * The answer to `send_message`, `read_run` or `cancel_run`. A follower has had the feed up to now.
  */
 export interface RunStatus {
   type: "run";

@@ -2,6 +2,7 @@
 
 from farcall_client._approvals import Answer, Approval, Decision, RememberedConsent
 from farcall_client._call import Call
+from farcall_client._chat import Chat, Message, Run
 from farcall_client._client import Client
 from farcall_client._errors import CallCancelled, ClientError, ConnectError, ToolRefused
 from farcall_client._tools import Consent, Effect
@@ -13,13 +14,16 @@ __all__ = [
     "Attachment",
     "Call",
     "CallCancelled",
+    "Chat",
     "Client",
     "ClientError",
     "ConnectError",
     "Consent",
     "Decision",
     "Effect",
+    "Message",
     "RememberedConsent",
     "Result",
+    "Run",
     "ToolRefused",
 ]

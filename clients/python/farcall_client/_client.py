@@ -19,6 +19,7 @@ from farcall_client._approvals import (
 from farcall_client._call import Call
 from farcall_client._callbacks import Hooks
 from farcall_client._channel import Channel, Frame
+from farcall_client._chat import Chat
 from farcall_client._connection import Connection, Options, Token, Transport, socket_url
 from farcall_client._errors import ClientError, ConnectError
 from farcall_client._log import log
@@ -89,6 +90,7 @@ class Client:
         self._requests = Requests(self._channel)
         self._runner = Runner(self._channel, self._presence, hooks, max_threads)
         self._approvals = Approvals(self._channel, self._requests, hooks)
+        self.chat = Chat(self._channel, self._requests, hooks)
         if on_approval is not None:
             self._approvals.set_callback(on_approval)
         for registered, hook in (
@@ -345,6 +347,8 @@ class Client:
                 "approval": self._approvals.on_approval,
                 "approval_closed": self._approvals.on_closed,
                 "open_approvals": self._approvals.on_open_approvals,
+                "chat": self.chat._on_events,
+                "run": self._requests.on_answer,
                 "decided": self._requests.on_answer,
                 "consents": self._requests.on_answer,
             },
@@ -358,6 +362,7 @@ class Client:
         log.info("connected", session=self.session, client=self.id)
         self._presence.on_confirmed(frame)
         self._runner.resend()
+        self.chat._on_welcome(self.scopes)
         self._requests.resend()
         self._hooks.fire(self._hooks.connected)
 

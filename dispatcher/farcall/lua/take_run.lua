@@ -1,7 +1,8 @@
 -- Become the one holder of a run that was woken, or whose holder's lease has ended. Safe to resend.
+-- `alive` is the fence of a hold that this worker still has: one that was only slow does not replace itself.
 -- Returns: {taken, run, context, step's fields, history, lease} | {not_due}
 -- Uses: holding
-local id, fence, node = unpack(ARGV)
+local id, fence, node, alive = unpack(ARGV)
 local MOST_TAKEOVERS, HISTORY_BYTES, HISTORY_ENTRIES = 5, 16 * 1024 * 1024, 1000
 
 local function trim_history(session)
@@ -19,7 +20,7 @@ if not run then return { 'not_due' } end
 if run.fence ~= fence then
   if not redis.call('ZSCORE', wakeups_key(run.agent), id) then return { 'not_due' } end
   if run.fence then
-    if now < tonumber(run.lease_ms) then return { 'not_due' } end
+    if run.fence == alive or now < tonumber(run.lease_ms) then return { 'not_due' } end
     evict_holder(run)
     -- A step that kills every worker that tries it must not go round for ever.
     if redis.call('HINCRBY', run_key(id), 'takeovers', 1) > MOST_TAKEOVERS then

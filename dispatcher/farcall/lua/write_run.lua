@@ -1,11 +1,12 @@
 -- One write by the holder of a run, which also extends its lease. Writes are numbered, and so safe to resend.
+-- Number 0 is for a write that changes nothing when it is made twice.
 -- Returns: written | fenced
 -- Uses: holding
 local id, fence, number, write = unpack(ARGV, 1, 4)
 
 local run = load_run(id)
 if not run or run.fence ~= fence then return 'fenced' end
-if tonumber(number) <= tonumber(run.writes) then return 'written' end
+if number ~= '0' and tonumber(number) <= tonumber(run.writes) then return 'written' end
 
 local function publish_draft()
   local text, message_id = take_draft(run)
@@ -66,7 +67,7 @@ function writes.finish(state, reason, message)
   finish_run(run, state, reason, message)
 end
 
-redis.call('HSET', run_key(id), 'writes', number)
+if number ~= '0' then redis.call('HSET', run_key(id), 'writes', number) end
 extend_lease(run)
 writes[write](unpack(ARGV, 5))
 return 'written'

@@ -2,6 +2,7 @@
 import "../v1/sdk/approvals.js";
 import { connect } from "../v1/sdk/farcall.js";
 import { startAgentPanel } from "./agent.js";
+import { startChat } from "./chat.js";
 import { registerTools } from "./tools.js";
 
 const byId = (id) => document.getElementById(id);
@@ -18,6 +19,7 @@ const agentToken = async () => (await tokens()).agent;
 
 const client = connect({ url, token, transport: new URLSearchParams(location.search).get("transport") ?? "auto" });
 registerTools(client);
+startChat(client);
 document.querySelector("farcall-approvals").client = client;
 byId("delivery").onsubmit = (event) => event.preventDefault();
 

@@ -1,0 +1,45 @@
+"""`farcall worker`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from farcall._extras import missing
+from farcall_cli._agents import Agents, Instructions, Model, make_worker
+from farcall_cli._common import Exit, Namespace, RedisUrl, fail, load_settings
+from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
+from farcall_cli._serving import run_until_stopped
+
+
+def worker(
+    model: Model = None,
+    instructions: Instructions = "",
+    agents: Agents = None,
+    slots: Annotated[int | None, typer.Option(help="Runs at once. Default: FARCALL_WORKER_SLOTS.")] = None,
+    redis_url: RedisUrl = None,
+    queue_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="arq's Redis. Default: FARCALL_QUEUE_URL, or the same.")
+    ] = None,
+    namespace: Namespace = None,
+    log_level: LogLevel = Level.INFO,
+    log_format: LogFormat = Format.CONSOLE,
+) -> None:
+    """Run one arq worker. On SIGTERM or Ctrl-C it hands its runs to the others, and stops."""
+    if message := missing("workers", "arq") or missing("workers", "pydantic_ai"):
+        fail(message, Exit.USAGE)
+    if not (model or agents):
+        fail("Give --model, such as openai-chat:gpt-4o, or --agents MODULE:NAME.", Exit.USAGE)
+    from farcall_workers import WorkerSettings
+
+    settings = load_settings(
+        WorkerSettings, redis_url=redis_url, queue_url=queue_url, namespace=namespace, worker_slots=slots
+    )
+    running = make_worker(settings, model, instructions, agents)
+
+    async def run() -> None:
+        async with running:
+            await asyncio.Future()
+
+    configure_logging(log_level, log_format)
+    run_until_stopped(run())
