@@ -118,9 +118,15 @@ async def test_a_crash_is_unknown_and_only_a_retry_safe_call_runs_again(stack, s
     assert (stack.effects(unsafe), stack.effects(safe)) == (1, 2)
 
 
-async def test_a_token_is_renewed_on_the_open_connection(stack, start_device):
+async def test_a_token_is_renewed_on_the_open_connection(stack, launch, transport):
     dispatcher, gateway = await stack.dispatcher(), await stack.gateway()
-    device = await start_device(gateway, token=stack.token(expires_in=5))
+    device = launch([gateway], transport)
+
+    def connected():
+        device.give_token(stack.token(expires_in=5))  # Fresh, however long the process takes to start.
+        return device.events("connected")
+
+    await device.until(connected)
     device.give_token(stack.token())
     call_id = await dispatcher.submit(stack.session, "gated", {})
     await asyncio.sleep(5.5)  # The first token must really run out.
