@@ -51,10 +51,10 @@ async def call_tool(context: Context, params: types.CallToolRequestParams) -> ty
     return result_of(outcome, legacy=caller.legacy)
 
 
-async def keep_null(context: Context, call_next: CallNext) -> HandlerResult:
+async def keep_null(ctx: Context, call_next: CallNext) -> HandlerResult:
     """Middleware. The SDK drops a structured result of `null`, and its client then raises for the lack."""
-    result = await call_next(context)
-    is_result = context.method == "tools/call" and not caller_of(context).legacy
+    result = await call_next(ctx)
+    is_result = ctx.method == "tools/call" and not caller_of(ctx).legacy
     if is_result and isinstance(result, dict) and not result.get("isError"):
         result.setdefault("structuredContent", None)
     return result
