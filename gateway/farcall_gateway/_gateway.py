@@ -12,9 +12,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import WebSocketRoute
 
 from farcall import Dispatcher, Unavailable
-from farcall_gateway import _approval_routes, _call_routes, _static
+from farcall_gateway import _approval_routes, _call_routes, _chat_routes, _static
 from farcall_gateway._auth import Authenticate
 from farcall_gateway._http import ERRORS, Shared, handle_errors
+from farcall_gateway._mcp.route import route as mcp_route
 from farcall_gateway._services import Services
 from farcall_gateway._settings import GatewaySettings
 from farcall_gateway._sse import routes as _sse_routes
@@ -64,7 +65,8 @@ class Gateway:
         )
         app.state.services = services
         app.router.routes.append(WebSocketRoute("/v1/connect", WebSocketEndpoint(services)))
-        for router in (_health, _call_routes.router, _approval_routes.router, _sse_routes.router(services)):
+        app.router.routes.append(mcp_route(services))
+        for router in (_health, _call_routes.router, _chat_routes.router, _approval_routes.router, _sse_routes.router(services)):
             app.include_router(router)
         app.mount("/v1/sdk", _static.sdk())
         handle_errors(app)
@@ -74,7 +76,7 @@ class Gateway:
             allow_credentials=True,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["Retry-After"],
+            expose_headers=["Mcp-Session-Id", "Retry-After"],
         )
 
     def mount(self, app: Starlette, path: str = "/farcall") -> None:
