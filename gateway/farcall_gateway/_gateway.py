@@ -66,7 +66,13 @@ class Gateway:
         app.state.services = services
         app.router.routes.append(WebSocketRoute("/v1/connect", WebSocketEndpoint(services)))
         app.router.routes.append(mcp_route(services))
-        for router in (_health, _call_routes.router, _chat_routes.router, _approval_routes.router, _sse_routes.router(services)):
+        for router in (
+            _health,
+            _call_routes.router,
+            _chat_routes.router,
+            _approval_routes.router,
+            _sse_routes.router(services),
+        ):
             app.include_router(router)
         app.mount("/v1/sdk", _static.sdk())
         handle_errors(app)
