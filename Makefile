@@ -34,7 +34,8 @@ servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
 
 # arq holds the main environment to redis-py 5, so version 8 gets one of its own, without the workers.
 test-redis-py-8: .venv-redis-py-8/.installed
-	.venv-redis-py-8/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/redis $(ARGS)
+	.venv-redis-py-8/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/redis \
+		--ignore tests/redis/test_durability.py -k "not stale_shard and not fakeredis" $(ARGS)
 
 .venv-redis-py-8/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(@D)

@@ -13,7 +13,7 @@ from redis.asyncio.connection import AbstractConnection
 from farcall._errors import FarcallError, Overloaded
 
 Argument = str | bytes | int | float
-pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command  # type: ignore[assignment]
+pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 SILENCE = 3.0
 """Seconds without an expected reply after which a connection counts as dead."""

@@ -1,0 +1,191 @@
+"""One story that runs every script, on every kind of server. CI also runs it on redis-py 8."""
+
+import asyncio
+import re
+from collections import Counter
+
+import pytest
+
+import farcall
+from farcall._node import Node
+from farcall._runs import Runs
+from farcall._scripts import SCRIPTS
+from tests.harness import backends, eventually
+from tests.redis.rig import POLICY, Effects, approve, layout_of
+
+# What cjson, or a careless encoding, would change.
+AWKWARD = {"empty": [], "none": {}, "big": 2**53 - 1, "fine": 0.1 + 0.2, "text": "é \u2028 \x00 /"}
+
+
+async def calls(stack, dispatcher):
+    session, effects = stack.session, Effects()
+    arrival = asyncio.create_task(dispatcher.wait_for_client(session))
+    client = await stack.client(tools=effects.tools)
+    await arrival
+    client.set_context({"page": "/cart"})
+    await client.synced()
+
+    for tool in ("effect", "safe"):
+        first = await dispatcher.call(session, tool, AWKWARD, key=tool)
+        assert first.result == AWKWARD
+        assert await dispatcher.call(session, tool, AWKWARD, key=tool) == first
+        assert await dispatcher.find(session, tool) == first.call_id
+
+    paid = await dispatcher.submit(session, "pay", {})
+    await approve(dispatcher, session)
+    assert (await dispatcher.wait(paid)).status == "succeeded"
+
+    located = await dispatcher.submit(session, "locate", {})
+    await approve(dispatcher, session, remember=True)
+    assert (await dispatcher.wait(located)).status == "succeeded"
+    await dispatcher.revoke_consent(stack.user)
+    asked_again = await dispatcher.submit(session, "locate", {})
+    assert await dispatcher.cancel(asked_again)
+    assert (await dispatcher.wait(asked_again)).started == "no"
+
+    await client.close()
+    await eventually(lambda: _nobody(dispatcher, session))
+    assert sorted(effects.values()) == [1, 1, 1, 1]
+
+
+async def _nobody(dispatcher, session):
+    return not await dispatcher.clients(session)
+
+
+async def unhappy_calls(stack, dispatcher):
+    async def welcomed():  # A gateway turns clients away while it reconnects to Redis.
+        raw = await stack.raw_socket()
+        await raw.hello(stack.token(session="s2"), ["slow", "pay"])
+        return (await raw.expect("welcome", "goodbye"))["type"] == "welcome" and raw
+
+    raw = await eventually(welcomed)
+    progress = []
+    call = asyncio.create_task(dispatcher.call("s2", "slow", {}, on_progress=progress.append))
+    start = await raw.take()
+    claim = {"call_id": start["call_id"], "claim": start["claim"]}
+    await raw.send({"type": "progress", "progress": 1} | claim)
+    await eventually(lambda: progress)
+    await raw.send({"type": "interrupted"} | claim)
+    await raw.expect("ack")
+    assert (await call).reason == "interrupted"
+    assert await raw.finish(start, 7) == "late"
+    assert (await dispatcher.late_result(start["call_id"])).result == 7
+
+    revoked = await dispatcher.submit("s2", "pay", {})
+    assert await dispatcher.revoke_grant((await approve(dispatcher, "s2")).id, by="ana")
+    assert (await dispatcher.wait(revoked)).reason == "grant_revoked"
+    assert (await dispatcher.call("s2", "slow", {}, run_timeout=0.05)).status == "expired"
+
+
+async def guarded_calls(stack):
+    async def unreachable(approval):
+        raise OSError
+
+    host = await stack.dispatcher(approval_hook=unreachable)
+
+    @host.guarded()
+    def double(number: int) -> int:
+        return 2 * number
+
+    assert (await double("s3", {"number": 2})).result == 4
+    assert (await host.call("s2", "pay", {})).reason == "approval_hook_failed"
+
+
+async def runs(dispatcher):
+    worker, partition = (
+        Runs(dispatcher._core, ["default"], lambda _: None),
+        layout_of(dispatcher).partition("s4"),
+    )
+    await worker.drain(partition, 10)
+    for text in ("first", "second"):
+        await dispatcher.chat.send("s4", text, user="ana")
+    [run_id] = await eventually(lambda: worker.drain(partition, 10))
+    run = await worker.take(run_id)
+    await run.add_text("m1", "Hello.")
+    await run.complete(b"{}")
+    assert (await dispatcher.chat.wait("s4", run_id)).state == "completed"
+    [run_id] = await eventually(lambda: worker.drain(partition, 10))
+    await dispatcher.chat.cancel("s4", run_id, by="ana")
+    assert await dispatcher.chat.read("s4")
+    assert "Hello." in [each.text for each in (await dispatcher.chat.messages("s4")).messages]
+
+
+async def story(stack):
+    await stack.apply_policy(POLICY)
+    dispatcher = await stack.dispatcher()
+    await calls(stack, dispatcher)
+    await unhappy_calls(stack, dispatcher)
+    await guarded_calls(stack)
+    await runs(dispatcher)
+
+    events = (await dispatcher.events()).events
+    once = Counter((each.type, each.call_id) for each in events if each.call_id)
+    assert [event for event, times in once.items() if times > 1 and event[0] != "call_queued"] == []
+    counts = Counter(each.type for each in events)
+    expected = {
+        "call_started": 6,
+        "call_ended": 10,
+        "grant_spent": 2,
+        "policy_applied": 1,
+        "consent_revoked": 1,
+    }
+    assert {name: counts[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("name", backends.EVERY)
+async def test_every_kind_of_server_keeps_the_contract(name, backend, make_stack, caplog):
+    await story(await make_stack(await asyncio.to_thread(backend, name), partitions=4))
+    assert "background_work_failed" not in caplog.text
+
+
+async def test_the_contract_holds_under_strict_durability_and_runs_every_script(
+    make_stack, own_redis, monkeypatch
+):
+    ran = set()
+
+    def noting(method):
+        def run(self, script, *inputs):
+            ran.add(script)
+            return method(self, script, *inputs)
+
+        return run
+
+    for method in ("run", "run_confirmed"):
+        monkeypatch.setattr(Node, method, noting(getattr(Node, method)))
+    await story(
+        await make_stack(own_redis(appendonly="yes", appendfsync="always"), durability="disk", partitions=4)
+    )
+    assert sorted(SCRIPTS.keys() - ran) == [], "Add these scripts to the story."
+
+
+async def test_each_transition_happens_once_when_its_reply_is_lost(stack):
+    proxy = await stack.proxy(stack.server)
+    stack.redis_url = proxy.url
+    stack.configure(partitions=1)
+    # Three each: a reply that is lost along with another's uses up a trap.
+    dropped = {
+        name: [proxy.drop_reply(script.sha.encode()) for _ in range(3)] for name, script in SCRIPTS.items()
+    }
+    await story(stack)
+    for name in ("submit", "claim", "finish", "decide", "cancel", "revoke", "interrupt", "publish", "attach"):
+        assert dropped[name][0].is_set(), name
+
+
+async def test_the_documented_acl_rules_allow_every_command_of_every_script_and_no_other_keys(backend):
+    server = backend("tls-acl")
+    used = {
+        name for script in SCRIPTS.values() for name in re.findall(r"redis\.call\('(\w+)'", script.source)
+    }
+    assert len(used) > 20
+    for name in used:
+        arity = abs(server.ask("COMMAND INFO", name)[0][1])
+        assert server.ask("ACL", "DRYRUN", "farcall", name, *["test-1:key"] * (arity - 1)) == "OK", name
+    for forbidden in (
+        ("GET", "other"),
+        ("FLUSHALL",),
+        ("CONFIG", "SET", "save", ""),
+        ("EVAL", "return 1", 0),
+    ):
+        assert server.ask("ACL", "DRYRUN", "farcall", *forbidden) != "OK"
+    async with farcall.Dispatcher(server.url, namespace="test-1") as dispatcher:
+        assert "does_not_persist" in [each.code for each in await dispatcher._core.node.findings()]
