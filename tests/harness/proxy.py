@@ -41,6 +41,10 @@ class Proxy:
     def connections(self):
         return len(self._links)
 
+    def retarget(self, target_url):
+        """Send new connections to another loopback port, as a managed Redis's address does after a failover."""
+        self._target = urlsplit(target_url)
+
     def cut(self):
         """Drop every open connection. New ones work."""
         for link in self._links:
