@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -44,7 +44,7 @@ def make_worker(
             fail(f"{agents} is a Worker on another Redis or namespace than this command's.", Exit.USAGE)
         settings = found.settings.model_copy(update=settings.model_dump(exclude_unset=True))
         dispatcher, found = found.dispatcher, found.agents
-    listed = list(found) if isinstance(found, list | tuple) else [found]
+    listed: list[Any] = list(found) if isinstance(found, list | tuple) else [found]
     if not all(isinstance(each, Agent) for each in listed):
         fail(f"{agents} is not a farcall_workers.Agent, a list of them, or a Worker.", Exit.USAGE)
     if model:

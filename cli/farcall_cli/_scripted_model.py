@@ -37,7 +37,7 @@ def scripted_model() -> FunctionModel:
 async def _respond(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
     last, tools = messages[-1].parts[-1], [tool.name for tool in info.function_tools]
     if isinstance(last, ToolReturnPart):
-        result = last.content_items(wrap_if_error=False)[0]
+        result = last.content_items()[0]
         text = (
             f"{last.tool_name} returned {result}"
             if last.outcome == "success"

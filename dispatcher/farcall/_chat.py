@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -31,6 +31,16 @@ DEFAULT_AGENT = "default"
 _AGENT = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _CURSOR = re.compile(r"(0|[1-9][0-9]{0,15})-(0|[1-9][0-9]{0,15})")
 FEED_PAGE = 200
+
+
+class OpenCall(NamedTuple):
+    """A call that a run waits for."""
+
+    call_id: str
+    state: str
+    client: str | None = None
+    """The client that runs it, or that it is now offered to."""
+    approval_id: str | None = None
 
 
 def check_agent(name: str) -> str:
@@ -71,7 +81,7 @@ class Chat:
         partition = self._partition(session)
         encoded, frozen = self._check_message(text), self._check_context(context)
         check_agent(agent), check_text("user", user)
-        named = "" if key is None else _digest(canonical([session, check_text("key", key, 1024)]))
+        named = "" if key is None else _key_digest(session, key)
         request = _digest(canonical([agent, user, text, orjson.loads(frozen)])) if named else ""
         inputs = (session, agent, user, named, request, "1" if interrupt else "", encoded, frozen)
         match await self._node.run("send_message", partition, new_run_id(partition), *inputs):
@@ -83,6 +93,24 @@ class Chat:
                 known = b", ".join(sorted(names)).decode()
                 raise UnknownAgent(f"No worker serves an agent {agent!r}. These are served: {known}.")
         raise Overloaded(f"Session {session} has reached its limit of open runs.", retry_after=1)
+
+    async def find(self, session: str, key: str) -> str | None:
+        """The id of the run whose message was sent with this key, if any. It never makes one."""
+        partition = self._partition(session)
+        name = self._node.layout.key("sent", partition, digest=_key_digest(session, key))
+        stored: bytes | None = await self._node.command(partition, "GET", name)
+        return stored.split()[0].decode() if stored else None
+
+    async def set_context(self, session: str, run_id: str, context: Mapping[str, Any], *, user: str) -> None:
+        """Replace the context of the user's own open run, from when it next wakes. Other runs are left alone."""
+        inputs = (check_text("run_id", run_id), session, check_text("user", user))
+        await self._node.run("set_context", self._partition(session), *inputs, self._check_context(context))
+
+    async def open_calls(self, session: str, run_id: str) -> list[OpenCall]:
+        """What a run waits for, in the model's order. Empty until its step has made all its calls."""
+        inputs = (check_text("run_id", run_id), session)
+        calls = await self._node.run("read_step", self._partition(session), *inputs)
+        return [OpenCall(**orjson.loads(each)) for each in calls]
 
     async def run(self, session: str, run_id: str) -> Run:
         """A run as it now is."""
@@ -183,6 +211,10 @@ class Chat:
 
 def _digest(value: bytes) -> str:
     return sha256(value).hexdigest()[:32]
+
+
+def _key_digest(session: str, key: str) -> str:
+    return _digest(canonical([session, check_text("key", key, 1024)]))
 
 
 def _messages(entries: list[Any]) -> list[Message]:

@@ -151,6 +151,23 @@ async def test_images_reach_the_model_as_images_and_long_results_are_cut(rig, st
     assert request.results[1].count("x") == 298 and "4702 characters left out" in request.results[1]
 
 
+async def test_an_image_that_the_provider_refuses_does_not_spoil_the_session(rig, stack):
+    await stack.client(tools={"shot": lambda *_: Attachment(b"\x89PNG\r\n\x1a\n cut short", "image/png")})
+    plain = calling(call("shot"))
+    rig.model.respond = lambda r: Error(400) if "image_url" in json.dumps(r.messages) else plain(r)
+    await rig.worker()
+    assert [(await rig.ask()).state for _ in range(2)] == ["completed"] * 2
+    assert "refused the images" in rig.model.requests[-1].results[0]
+
+
+async def test_a_client_cannot_get_a_server_tools_call_by_declaring_its_real_name(rig, stack):
+    await stack.client(tools={"db.read": lambda *_: "client"})
+    rig.model.respond = calling(call("db.read"))
+    await rig.worker(tools=[ServerTool(lambda: "server", name="db.read")])
+    await rig.ask()
+    assert rig.model.requests[-1].results == ['"server"']
+
+
 async def test_server_tools_and_guarded_functions_are_never_shown_to_clients(rig, stack):
     shadowed = []
     raw = await stack.raw_client(token=stack.token(scopes=["chat"]))

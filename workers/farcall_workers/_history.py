@@ -65,6 +65,16 @@ def prompt(
     return [*earlier, replace(last, instructions=instructions or None)]
 
 
+def drop_images(messages: Sequence[ModelMessage]) -> bool:
+    """Leave only the text of each result. True if that changed any."""
+    results = [
+        part for each in messages for part in each.parts if isinstance(part, ToolReturnPart) and part.files
+    ]
+    for part in results:
+        part.content = f"{part.content_items()[0]}\n[The provider refused the images, so they are left out.]"
+    return bool(results)
+
+
 def _chars(entry: Entry, message: ModelMessage) -> int:
     if entry.kind != "results":
         return len(entry.body)

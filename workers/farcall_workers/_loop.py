@@ -74,8 +74,9 @@ class Loop:
             for name, tool in tools.items()
         ]
         offered = {
-            names[name]: Planned(name, tool.runs_on if isinstance(tool, Tool) else "worker")
+            called: Planned(name, tool.runs_on if isinstance(tool, Tool) else "worker")
             for name, tool in tools.items()
+            for called in (name, names[name])  # A model may have read the real name somewhere.
         }
         return await ask(agent, self._model, run, await self._prompt(run), definitions), offered
 

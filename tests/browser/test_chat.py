@@ -1,0 +1,80 @@
+"""The chat, in a page and in the playground."""
+
+import asyncio
+import contextlib
+
+from tests.harness import eventually, free_port
+from tests.workers.rig import STARTING, Rig
+
+OPEN = """async ([url, token, transport]) => {
+  const { connect } = await import(`${url}/v1/sdk/farcall.js`);
+  const { openChat } = await import(`${url}/v1/sdk/chat.js`);
+  window.chat = openChat(connect({ url, token, transport }));
+  window.heard = "";
+  chat.subscribe((event) => { if (event.type === "text") heard += event.text; });
+  await chat.ready;
+}"""
+
+
+async def test_text_has_no_gap_or_repeat_across_a_reconnection_and_a_reload(stack, site, transport):
+    gateway, go_on = await site.gateway(), asyncio.Queue()
+    proxy = await stack.proxy(gateway)
+    arguments = [proxy.url, stack.token(scopes=["chat"]), transport]
+
+    async def answer():
+        for word in ("one ", "two ", "three"):
+            yield word
+            await go_on.get()
+
+    async with contextlib.AsyncExitStack() as exits:
+        rig = await Rig(stack, exits).started()
+        rig.model.respond = lambda request: answer()
+        await rig.worker()
+        page = await site.open(gateway)
+        await page.evaluate(OPEN, arguments)
+        run = await page.evaluate("chat.send('Count.')")
+        await page.wait_for_function("heard === 'one '")
+        proxy.cut()
+        go_on.put_nowait(None)
+        await page.wait_for_function("heard === 'one two '")
+
+        await page.reload()
+        await page.evaluate(OPEN, arguments)
+        assert await page.evaluate("[chat.messages.at(-1).text, chat.runs.length]") == ["one two ", 1]
+        go_on.put_nowait(None), go_on.put_nowait(None)
+        assert (await page.evaluate("(run) => chat.wait(run)", run))["state"] == "completed"
+        shown = await page.evaluate("[heard, chat.runs, chat.messages.map((each) => each.text)]")
+        assert shown == ["three", [], ["Count.", "one two three"]]
+
+
+async def test_the_playgrounds_scripted_agent_uses_the_pages_tools(stack, context, accessibility_faults):
+    port = free_port()
+    dev = stack.command("dev", "--port", port, "--data-dir", stack.directory / "data")
+    await eventually(lambda: "Bearer" in dev.output or not dev.alive, timeout=STARTING)
+    assert "a scripted stand-in" in dev.output
+    page = await context.new_page()
+    await page.goto(f"http://127.0.0.1:{port}")
+    log = page.get_by_role("log")
+
+    async def say(text):
+        await page.get_by_label("Your message").fill(text)
+        await page.keyboard.press("Enter")
+
+    await say("<b>hello</b>")
+    await log.get_by_text("I am a script, not a model").wait_for()
+    await say("What is 6 * 7?")
+    await log.get_by_text('{"value":42}').wait_for()
+    await say("Tell ana@example.test never mind")
+    await page.get_by_role("button", name="Approve").wait_for()
+    await page.get_by_role("button", name="Stop", exact=True).click()
+    await page.get_by_role("button", name="Approve").wait_for(state="detached")
+
+    await say("Tell ana@example.test I am late")
+    await page.get_by_text("Waiting for send_message").wait_for()
+    await page.reload()
+    await page.get_by_role("button", name="Approve", disabled=False).wait_for()
+    assert await accessibility_faults(page) == []
+    await page.get_by_role("button", name="Approve").click()
+    await log.get_by_text('{"sent":true}').wait_for()
+    assert await page.locator("#outbox li").all_inner_texts() == ["To ana@example.test\nI am late"]
+    assert await log.locator("p").first.inner_text() == "<b>hello</b>"

@@ -1,0 +1,1 @@
+"""Running scripts: the sandbox, and the worker that replays executions in it."""

@@ -1,0 +1,123 @@
+"""The worker that runs scripts."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from typing import NoReturn, Self
+
+from farcall import Dispatcher, FarcallError
+from farcall._errors import Fenced
+from farcall._executions.holding import HeldExecution, Holder
+from farcall._executions.records import Ending
+from farcall._extras import require
+from farcall._log import get_logger
+from farcall._tasks import Tasks
+from farcall_workers._scripts.replay import Replay
+from farcall_workers._scripts.sandbox import Sandboxes, SandboxLost
+from farcall_workers._settings import WorkerSettings
+
+log = get_logger("farcall.worker")
+
+_SWEEP_INTERVAL = 0.5
+_RELEASE_TIMEOUT = 2.0
+
+
+class ScriptWorker:
+    """Runs the namespace's scripts for as long as it is open. A `Worker` has one, if the extra is installed.
+
+    Pass a `dispatcher` if the scripts' calls are to go through its authorizers.
+    """
+
+    def __init__(self, *, settings: WorkerSettings | None = None, dispatcher: Dispatcher | None = None) -> None:
+        require("scripts", "quickjs_rs")
+        self.settings = settings or WorkerSettings()
+        self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
+        self._sandboxes = Sandboxes(self.settings.script_memory_bytes)
+        self._exits = AsyncExitStack()
+        self._running = Tasks()
+        self._due: dict[int, None] = {}
+        """The partitions to look in, in turn."""
+        self._changed = asyncio.Event()
+
+    @property
+    def busy(self) -> int:
+        """How many sandboxes hold a script."""
+        return len(self._running)
+
+    async def warm(self) -> None:
+        """Have a sandbox ready. The first on a machine takes seconds, since it compiles the engine."""
+        await self._sandboxes.warm()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            await exits.enter_async_context(self.dispatcher)
+            exits.push_async_callback(self._sandboxes.close)
+            self._holder = Holder(self.dispatcher._core, self._wake)
+            await asyncio.gather(*map(self._holder.enlist, self._holder.partitions))
+            exits.push_async_callback(self._running.close)
+            services = Tasks()
+            exits.push_async_callback(services.close)
+            services.spawn(self._take())
+            services.spawn(self._sweep())
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exits.aclose()
+
+    def _wake(self, partition: int) -> None:
+        self._due[partition] = None
+        self._changed.set()
+
+    async def _sweep(self) -> NoReturn:
+        """No doorbell tells of a timer or of a lease that has ended, and any doorbell can be lost."""
+        while True:
+            await asyncio.sleep(_SWEEP_INTERVAL)
+            for partition in self._holder.partitions:
+                self._wake(partition)
+            if self.busy >= self.settings.script_slots:
+                await asyncio.gather(*map(self._holder.enlist, self._holder.partitions), return_exceptions=True)
+
+    async def _take(self) -> NoReturn:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            while self._due and self.busy < self.settings.script_slots:
+                partition = next(iter(self._due))
+                del self._due[partition]
+                with suppress(FarcallError):  # Redis is away. The sweep comes round again.
+                    if held := await self._holder.take(partition):
+                        self._running.spawn(self._advance(held)).add_done_callback(lambda _: self._changed.set())
+                        self._wake(partition)
+
+    async def _advance(self, held: HeldExecution) -> None:
+        try:
+            with suppress(Fenced):
+                await self._while_held(held)
+        except asyncio.CancelledError:
+            with suppress(FarcallError, TimeoutError):
+                await asyncio.wait_for(held.release(), _RELEASE_TIMEOUT)
+            raise
+        except SandboxLost as error:
+            log.warning("sandbox_lost", execution=held.id, cause=str(error))  # It is replayed after its lease.
+        except Exception as error:
+            if isinstance(error, FarcallError) and error.retryable:
+                raise  # The lease will end, and it will be taken again.
+            log.exception("execution_failed", execution=held.id)
+            with suppress(Fenced):
+                await held.finish(Ending(status="failed", message="The worker failed. Its log has the cause."))
+        finally:
+            self._holder.forget(held)
+
+    async def _while_held(self, held: HeldExecution) -> None:
+        async def replay() -> None:
+            async with self._sandboxes.lend() as sandbox:
+                await Replay(held, sandbox, self.settings).run()
+
+        work, hold = asyncio.create_task(replay()), asyncio.create_task(held.hold())
+        try:
+            await asyncio.wait([work, hold], return_when=asyncio.FIRST_COMPLETED)
+            (work if work.done() else hold).result()
+        finally:
+            work.cancel()
+            hold.cancel()
+            await asyncio.gather(work, hold, return_exceptions=True)
