@@ -12,8 +12,10 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import WebSocketRoute
 
 from farcall import Dispatcher, Unavailable
-from farcall_gateway import _approval_routes, _call_routes, _chat_routes, _static
+from farcall_gateway import _approval_routes, _call_routes, _chat_routes, _metrics, _ops_routes, _static
+from farcall_gateway._ag_ui.route import router as ag_ui_router
 from farcall_gateway._auth import Authenticate
+from farcall_gateway._console import add_console
 from farcall_gateway._http import ERRORS, Shared, handle_errors
 from farcall_gateway._mcp.route import route as mcp_route
 from farcall_gateway._services import Services
@@ -71,10 +73,14 @@ class Gateway:
             _call_routes.router,
             _chat_routes.router,
             _approval_routes.router,
+            _ops_routes.router,
+            _metrics.router,
             _sse_routes.router(services),
         ):
             app.include_router(router)
+        app.include_router(ag_ui_router)
         app.mount("/v1/sdk", _static.sdk())
+        add_console(app)
         handle_errors(app)
         app.add_middleware(
             CORSMiddleware,
