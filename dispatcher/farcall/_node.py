@@ -117,10 +117,15 @@ class Node:
         return lately and self._pipes[partition].connected and self._readers[partition].connected
 
     def run(self, script: str, partition: int, *inputs: Argument) -> asyncio.Future[Any]:
-        """Run one of `lua/*.lua`. A partition runs this process's scripts in the order of these calls."""
-        return self._pipes[partition].execute(
-            "EVALSHA", SCRIPTS[script].sha, 1, self.layout.prefixes[partition], *inputs
-        )
+        """Run one of `lua/*.lua`. A partition runs this process's scripts in the order of these calls.
+
+        Only those that batch may pass one another, and then only if they are different scripts.
+        """
+        _, sha, width = SCRIPTS[script]
+        head = ("EVALSHA", sha, 1, self.layout.prefixes[partition])
+        if width:
+            return self._pipes[partition].join(head, inputs)
+        return self._pipes[partition].execute(*head, *inputs)
 
     def command(self, partition: int, *command: Argument) -> asyncio.Future[Any]:
         """Run a command, safe to repeat, on keys of one partition."""
@@ -218,6 +223,8 @@ class Node:
             await repair(self.layout, self._endpoints, partition, connection, server)
         before = self._servers.get(partition or 0, server)
         self._servers[partition or 0] = server
+        for reader in self._readers if partition is None else [self._readers[partition]]:
+            reader.doubt()
         # The reader tells of its own breaks, but it may have moved here first, or not at all.
         if before.history != server.history and self._visited:
             self._resync(self.layout.partitions if partition is None else [partition])

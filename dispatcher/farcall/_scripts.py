@@ -13,11 +13,28 @@ from farcall._settings import Settings, shared_settings
 
 _LUA = files("farcall") / "lua"
 _USES = re.compile(r"^-- Uses: (.*)$", re.MULTILINE)
+_BATCHES = re.compile(r"^-- Batches: (\d+) inputs each$", re.MULTILINE)
+
+# Setting a script up costs about as much as a fifth of a transition, so the busiest do several at a time.
+_BATCH = """
+local function transition(ARGV)
+{text}
+end
+if #ARGV == {width} then return transition(ARGV) end
+assert(#ARGV % {width} == 0, 'wrong number of inputs')
+local replies = {{}}
+for first = 1, #ARGV, {width} do
+  replies[#replies + 1] = transition({{ unpack(ARGV, first, first + {width} - 1) }})
+end
+return replies
+"""
 
 
 class Script(NamedTuple):
     source: str
     sha: str
+    width: int
+    """If not zero: it takes this many inputs, or those of several runs, one after another."""
 
 
 def _key_function(name: str) -> str:
@@ -47,7 +64,8 @@ def _with_libraries(text: str, seen: set[str]) -> str:
 
 
 def _assemble(text: str) -> Script:
-    body = _with_libraries(text, set())
+    width = int(batches[1]) if (batches := _BATCHES.search(text)) else 0
+    body = _with_libraries(_BATCH.format(text=text, width=width) if width else text, set())
     defaults = shared_settings(Settings.model_construct(), only_set=False)
     reasons = {name: (status, STARTED[status], message) for name, (status, message) in REASONS.items()}
     header = [
@@ -58,7 +76,7 @@ def _assemble(text: str) -> Script:
         _lookup_function("explain_reason", dict(reasons)) if "explain_reason(" in body else "",
     ]
     source = "\n".join([*header, body])
-    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest())
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest(), width)
 
 
 SCRIPTS = {

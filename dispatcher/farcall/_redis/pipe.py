@@ -3,14 +3,16 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from farcall._errors import Overloaded, Unavailable
 from farcall._log import get_logger
+from farcall._redis.command import Command, Words
 from farcall._redis.connections import (
     BROKEN,
     LONGEST_SILENCE,
@@ -19,7 +21,6 @@ from farcall._redis.connections import (
     back_off,
     cause_of,
     fault,
-    pack_command,
     passes,
 )
 from farcall._redis.connections import Argument as Argument
@@ -31,12 +32,7 @@ log = get_logger("farcall.redis")
 Prepare = Callable[[AbstractConnection, Server], Awaitable[None]]
 
 _MAX_WAITING = 100_000
-
-
-class _Command(NamedTuple):
-    packed: bytes
-    reply: asyncio.Future[Any]
-    issued: float
+_NO_WORDS = Words(())
 
 
 class Pipe:
@@ -57,21 +53,36 @@ class Pipe:
         self._prepare = prepare
         self._silence = SILENCE
         self._loop = asyncio.get_running_loop()
-        self._unsent: deque[_Command] = deque()
-        self._sent: deque[_Command] = deque()
+        self._unsent: deque[Command] = deque()
+        self._sent: deque[Command] = deque()
+        self._joinable: dict[tuple[Argument, ...], Command] = {}
         self._work = asyncio.Event()
         self._replies = 0
         self._closed = False
 
     def execute(self, *command: Argument) -> asyncio.Future[Any]:
+        reply = self._loop.create_future()
+        self._enqueue(Words(command)).add(_NO_WORDS, reply)
+        self._joinable.clear()  # Nothing that comes later may go ahead of this.
+        return reply
+
+    def join(self, head: tuple[Argument, ...], inputs: tuple[Argument, ...]) -> asyncio.Future[Any]:
+        """Like `execute`, for a script that batches: it shares the command of an unsent one with this head."""
+        words, reply, command = Words(inputs), self._loop.create_future(), self._joinable.get(head)
+        if not (command and command.has_room):
+            command = self._joinable[head] = self._enqueue(Words(head))
+        command.add(words, reply)
+        return reply
+
+    def _enqueue(self, head: Words) -> Command:
         if self._closed:
             raise Unavailable("The connection to Redis has been closed.")
         if len(self._unsent) + len(self._sent) >= _MAX_WAITING:
             raise Overloaded("Too many commands are waiting for Redis.", retry_after=1)
-        reply = self._loop.create_future()
-        self._unsent.append(_Command(pack_command(command), reply, self._loop.time()))
+        command = Command(head, self._loop.time())
+        self._unsent.append(command)
         self._work.set()
-        return reply
+        return command
 
     async def run(self) -> NoReturn:
         """Carry commands until cancelled."""
@@ -117,7 +128,8 @@ class Pipe:
             if self._unsent:
                 batch, self._unsent = self._unsent, deque()
                 self._sent += batch
-                await connection.send_packed_command(b"".join([each.packed for each in batch]), False)
+                self._joinable.clear()
+                await connection.send_packed_command(b"".join([each.packed() for each in batch]), False)
             else:
                 self._work.clear()
                 await self._work.wait()
@@ -129,15 +141,12 @@ class Pipe:
             except exceptions.ResponseError as refusal:
                 if not self._sent or passes(refusal):
                     raise
-                value, error = None, fault(refusal)
+                value, error = None, refusal
             self._replies += 1
-            reply = self._sent.popleft().reply
-            if reply.done():
-                continue
             if error is None:
-                reply.set_result(value)
+                self._sent.popleft().answer(value)
             else:
-                reply.set_exception(error)
+                self._sent.popleft().fail(partial(fault, error))
 
     async def _watch(self) -> NoReturn:
         """Raise once a reply is overdue. It counts rounds, so that a pause of this process is not blamed."""
@@ -153,9 +162,10 @@ class Pipe:
 
     def _give_up(self, issued_by: float, message: str) -> None:
         """Put unanswered commands back in line, and fail those that have waited too long."""
-        waiting = [each for each in chain(self._sent, self._unsent) if not each.reply.done()]
+        waiting = [run for each in chain(self._sent, self._unsent) for run in each.for_resending()]
         self._sent.clear()
+        self._joinable.clear()
         self._unsent = deque(each for each in waiting if each.issued > issued_by)
         for each in waiting:
             if each.issued <= issued_by:
-                each.reply.set_exception(Unavailable(message, retry_after=1))
+                each.fail(lambda: Unavailable(message, retry_after=1))

@@ -2,6 +2,7 @@
 -- Resending wins again only while that same claim is running.
 -- Returns: {start, order, durability} | {moved} | {refused, unknown_call | taken | ended | awaiting_approval | not_eligible}
 -- Events: grant_spent, call_started | call_ended
+-- Batches: 4 inputs each
 -- Uses: starting
 local id, pool, holder, claim = unpack(ARGV)
 

@@ -2,6 +2,7 @@
 -- `checked` is the digest of the output schema that the result was checked against, if any.
 -- Returns: {accepted | duplicate | late | stale_claim | unknown_call} | {check_schema, digest, schema}
 -- Events: call_ended | result_late | result_refused
+-- Batches: 9 inputs each
 -- Uses: ending
 local id, pool, holder, claim, checked, reason, message, result, attachments = unpack(ARGV)
 

@@ -3,6 +3,7 @@
 -- Returns: {accepted, outcome?} | {existing, call id, status?} | {key_conflict, call id} | {moved}
 --          | {too_many_calls} | {too_many_bytes} | {too_much_stored, setting, ms to wait} | {fenced}
 -- Events: call_ended | approval_requested | call_queued | call_started
+-- Batches: 6 inputs each
 -- Uses: judgement
 local call, judgement = cjson.decode(ARGV[1]), cjson.decode(ARGV[2])
 local view, preferred, arguments, output_schema = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
@@ -15,6 +16,9 @@ if call.run then
   if redis.call('HGET', run_key(call.run), 'fence') ~= call.fence then return { 'fenced' } end
   local id = redis.call('HGET', step_key(call.run), 'call:' .. call.slot)
   if id then return { 'existing', id, '' } end
+end
+if call.execution and redis.call('HGET', execution_key(call.execution), 'fence') ~= call.fence then
+  return { 'fenced' }
 end
 if keyed then
   local id, request, status = string.match(keyed, '^(%S+) (%S+) ?(%S*)$')
@@ -52,10 +56,11 @@ if #arguments > LARGE_BYTES then
 end
 
 redis.call('HSET', payload_key(call.id), 'arguments', arguments, 'output_schema', output_schema)
-redis.call('ZADD', open_key(call.session), now_us, call.id)
-if call.pool == HOSTS then redis.call('ZADD', open_key(HOSTS), now_us, call.id) end
+redis.call('ZADD', open_key(call.session), next_us(), call.id)
+if call.pool == HOSTS then redis.call('ZADD', open_key(HOSTS), next_us(), call.id) end
 if call.key then redis.call('SET', key_key(call.key), call.id .. ' ' .. call.request) end
 if call.run then join_run(call) end
+if call.execution then report_to_execution(call) end
 if judgement.approval then
   ask(call, judgement.approval)
 else

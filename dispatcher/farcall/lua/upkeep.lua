@@ -64,7 +64,9 @@ end
 
 local function trim_events()
   local oldest_kept = now - setting('event_retention_ms')
-  local last = redis.call('XREVRANGE', events_key(), oldest_kept - 1, '-', 'COUNT', 1)[1]
+  -- Reading backwards costs far more than reading forwards, and mostly there is nothing to trim.
+  local last = redis.call('XRANGE', events_key(), '-', oldest_kept - 1, 'COUNT', 1)[1]
+    and redis.call('XREVRANGE', events_key(), oldest_kept - 1, '-', 'COUNT', 1)[1]
   if last then
     redis.call('XTRIM', events_key(), 'MINID', oldest_kept)
     redis.call('HSET', upkeep_key(), 'trimmed', last[1])

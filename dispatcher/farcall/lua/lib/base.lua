@@ -9,6 +9,13 @@ local now_us = clock[1] .. string.rep('0', 6 - #clock[2]) .. clock[2]
 local now_text = string.sub(now_us, 1, -4)
 local now = tonumber(now_text)
 
+-- For keeping order within one script: each answer is a microsecond later than the last.
+local ticks = -1
+local function next_us()
+  ticks = ticks + 1
+  return string.format('%d', now_us + ticks)
+end
+
 local settings, policy_stamp = unpack(redis.call('MGET', settings_key(), stamp_key('policy')))
 settings, policy_stamp = settings and cjson.decode(settings) or {}, policy_stamp or ''
 

@@ -16,8 +16,8 @@ local function ask(call, approval)
   approval.state, approval.call_id, approval.session = 'open', call.id, call.session
   approval.digest, approval.expires_ms = call.digest, call.deadline_ms
   save_approval(approval)
-  redis.call('ZADD', approvals_key(call.session), now_us, approval.id)
-  redis.call('ZADD', all_approvals_key(), now_us, approval.id)
+  redis.call('ZADD', approvals_key(call.session), next_us(), approval.id)
+  redis.call('ZADD', all_approvals_key(), next_us(), approval.id)
   move(call, 'awaiting_approval', 'approval_requested',
     { approval = approval.id, user = approval.user, detail = approval.kind })
   schedule(call, call.approval_ms)
