@@ -49,7 +49,7 @@ class Frames:
         who: Who,
         client_id: str | None,
         outbox: Outbox,
-        dismiss: Callable[[str, str], None],
+        dismiss: Callable[..., None],
     ) -> None:
         core = services.core
         self.identity = identity
@@ -98,6 +98,8 @@ class Frames:
         self._send(orjson.dumps({"type": "cancel", "call_id": call_id}))
 
     def notice(self, kind: str, about: str, body: str) -> None:
+        if kind == "dismissed":
+            self._dismiss("session_disconnected", "An operator has disconnected this session.", "never")
         if self._chat and kind == "chat":
             self._chat.changed()
         if self._approvals and self._early is None:
@@ -241,7 +243,9 @@ class Frames:
             return
         if verdict != "accepted":
             self._allowances.charge(self.session)
-        self._send(orjson.dumps({"type": "ack", "call_id": call_id, "verdict": verdict}))
+        # No caller waits for an ack, and a message costs both ends more than all else that a call does there.
+        ack = orjson.dumps({"type": "ack", "call_id": call_id, "verdict": verdict})
+        self._outbox.put_json(ack, hurry=verdict != "accepted")
 
     async def _about_chat(self, frame: ChatRequest, raw: Any) -> None:
         self.identity.require("chat")

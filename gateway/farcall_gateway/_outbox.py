@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from farcall_gateway._limits import Limits
 
 _BATCH_BYTES = 256 * 1024
+_UNHURRIED = 0.02
 
 
 class Transport(Protocol):
@@ -22,7 +23,7 @@ class Outbox:
     A client that does not read is dropped, and nothing is lost by that: its calls are in Redis.
     """
 
-    __slots__ = ("_bytes", "_frames", "_limits", "_open", "_stalled", "_transport", "_writer")
+    __slots__ = ("_bytes", "_frames", "_limits", "_open", "_stalled", "_timer", "_transport", "_writer")
 
     def __init__(self, transport: Transport, limits: Limits, stalled: Callable[[], None]) -> None:
         self._transport = transport
@@ -31,12 +32,14 @@ class Outbox:
         self._frames: list[bytes] = []
         self._bytes = 0
         self._writer: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._open = True
 
     def put(self, frame: BaseModel) -> None:
         self.put_json(frame.__pydantic_serializer__.to_json(frame))
 
-    def put_json(self, frame: bytes) -> None:
+    def put_json(self, frame: bytes, *, hurry: bool = True) -> None:
+        """Without `hurry` it waits a moment, to share the message of a frame that follows."""
         if not self._open:
             return
         limits, size = self._limits, len(frame) + 64
@@ -48,8 +51,18 @@ class Outbox:
         self._frames.append(frame)
         self._bytes += size
         limits.buffered_bytes += size
-        if self._writer is None:
+        if hurry:
+            self._flush()
+        elif self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_UNHURRIED, self._time_is_up)
+
+    def _flush(self) -> None:
+        if self._writer is None and self._frames:
             self._writer = asyncio.create_task(self._write())
+
+    def _time_is_up(self) -> None:
+        self._timer = None
+        self._flush()
 
     async def flushed(self) -> None:
         if self._writer:
@@ -57,6 +70,7 @@ class Outbox:
 
     async def close(self, grace: float) -> None:
         self._open = False
+        self._flush()
         if writer := self._writer:
             try:
                 await asyncio.wait([writer], timeout=grace)

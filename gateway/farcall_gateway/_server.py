@@ -1,6 +1,7 @@
 """Runs a gateway on uvicorn."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -37,6 +38,13 @@ class Server(uvicorn.Server):
             access_log=False,
         )
         super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Collections then skip all that was imported, and come rarely enough that few calls live to see one.
+        # What survives them is what brings on a full collection, which pauses for as long as the heap is big.
+        gc.freeze()
+        gc.set_threshold(10_000, 5, 20)
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._gateway.drain()
