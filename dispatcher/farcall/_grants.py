@@ -89,10 +89,9 @@ class Grants:
     async def _decide(
         self, approval_id: str, session: str | None, answer: dict[str, Any], *roles: str
     ) -> tuple[Decision, ApprovalRecord]:
-        inputs = (_printable(approval_id), session or "", token_hex(12), orjson.dumps(answer), *roles)
-        return _decision(
-            approval_id, await self._node.run("decide", self._partition(approval_id, session), *inputs)
-        )
+        inputs = (_printable(approval_id), session or "", token_hex(12), orjson.dumps(answer))
+        reply = await self._node.run("decide", self._partition(approval_id, session), *inputs, *roles)
+        return _decision(approval_id, reply)
 
     def _partition(self, approval_id: str, session: str | None) -> int:
         """An invented id names no partition, but its refusal is still audited in one."""

@@ -47,7 +47,7 @@ _PASSING_PREFIXES = (
 async def opened(connection: AbstractConnection) -> AsyncIterator[AbstractConnection]:
     try:
         async with asyncio.timeout(SILENCE):
-            await connection.connect()
+            await connection.connect()  # type: ignore[no-untyped-call]
         yield connection
     finally:
         await connection.disconnect(nowait=True)

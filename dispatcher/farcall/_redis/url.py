@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -102,9 +103,18 @@ def _dialer(given: dict[str, Any]) -> Dial:
         # redis-py 5 would take any trusted certificate, whatever host it is for.
         options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
 
+    contexts: dict[int, Any] = {}
+
     def dial(address: Address | None) -> AbstractConnection:
         where = {"host": address[0], "port": address[1]} if address else {}
-        return make(**options | where | _FIXED | {"retry": Retry(NoBackoff(), 0)})
+        connection = make(**options | where | _FIXED | {"retry": Retry(NoBackoff(), 0)})
+        if isinstance(connection, SSLConnection):
+            # Loading certificates blocks the loop, so connections share them: for a minute, as they get renewed.
+            minute = int(monotonic() // 60)
+            if minute not in contexts:
+                contexts.clear()
+            connection.ssl_context = contexts.setdefault(minute, connection.ssl_context)
+        return connection
 
     dial(None)  # A misspelt option fails here, and not in the background.
     return dial
