@@ -223,10 +223,9 @@ class Node:
             await repair(self.layout, self._endpoints, partition, connection, server)
         before = self._servers.get(partition or 0, server)
         self._servers[partition or 0] = server
-        for reader in self._readers if partition is None else [self._readers[partition]]:
-            reader.doubt()
         # The reader tells of its own breaks, but it may have moved here first, or not at all.
         if before.history != server.history and self._visited:
+            self._readers[partition or 0].doubt()
             self._resync(self.layout.partitions if partition is None else [partition])
 
     def _examine(self, servers: Iterable[Server]) -> list[Finding]:

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import NoReturn
 
+from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from farcall._redis.connections import BROKEN, LONGEST_SILENCE, SILENCE, ask, back_off, pack_command
 from farcall._redis.endpoint import Endpoint
+from farcall._redis.server import Server
 
 _BLOCK_MS = 1000
 _BATCH = 256
@@ -31,6 +33,7 @@ class Reader:
         self._endpoint = endpoint
         self._cursors = {stream.encode(): b"0-0" for stream in streams}
         self._silence = SILENCE
+        self._doubted = False
         self._deliver = deliver
         self._on_lost = on_lost
         self._on_back = on_back
@@ -39,6 +42,10 @@ class Reader:
         """The least id that an unread entry of this stream can have."""
         time, sequence = self._cursors[stream.encode()].decode().split("-")
         return f"{time}-{int(sequence) + 1}"
+
+    def doubt(self) -> None:
+        """Have it check that its server is still the master. A demoted one goes on answering, with old entries."""
+        self._doubted = True
 
     async def run(self) -> NoReturn:
         failures, broken = 0, False
@@ -57,11 +64,14 @@ class Reader:
     async def _read(self, broken: bool) -> NoReturn:
         cursors = self._cursors
         async with self._endpoint.connect() as connection:
+            await self._check_role(connection)
             await self._rewind(connection)
             self.connected = True
             if broken:
                 self._on_back()
             while True:
+                if self._doubted:
+                    await self._check_role(connection)
                 read = ("XREAD", "COUNT", _BATCH, "BLOCK", _BLOCK_MS, "STREAMS", *cursors, *cursors.values())
                 await connection.send_packed_command(pack_command(read), False)
                 async with asyncio.timeout(_BLOCK_MS / 1000 + self._silence):
@@ -72,6 +82,11 @@ class Reader:
                     for entry_id, fields in entries:
                         cursors[stream] = entry_id
                         self._deliver(fields[1])
+
+    async def _check_role(self, connection: AbstractConnection) -> None:
+        self._doubted = False
+        if (await Server.read(connection)).role == "replica":
+            raise exceptions.ConnectionError("this server is a replica")
 
     async def _rewind(self, connection: AbstractConnection) -> None:
         """A server that lost entries, and whose clock is behind, gives new ones ids that a cursor has passed."""

@@ -1,0 +1,34 @@
+"""What chaos runs have found, each as a test of its own."""
+
+import asyncio
+
+from farcall._redis import reader
+from tests.calls.tools import echo
+from tests.harness import PATIENCE
+from tests.harness.topologies import follows, until
+
+
+async def test_no_reader_stays_on_a_master_that_was_demoted_behind_one_address(
+    make_stack, own_redis, monkeypatch
+):
+    # Redis hangs up on a reader that is blocked as it is demoted, but not on a busy one, between two reads.
+    pack = reader.pack_command
+    monkeypatch.setattr(reader, "pack_command", lambda read: pack(read[:3] + read[5:]))
+    old, new = (own_redis(repl_diskless_sync_delay=0) for _ in range(2))
+    new.ask("REPLICAOF", "127.0.0.1", old.port)
+    await asyncio.to_thread(until, lambda: follows(new, old), "the replica to sync")
+    stack = await make_stack(old, recheck_interval=600)
+    address = await stack.proxy(old)
+    stack.redis_url = address.url
+    await stack.client(tools={"echo": echo})
+    dispatcher = await stack.dispatcher()
+
+    old.ask("WAIT", 1, 1000)
+    new.ask("REPLICAOF", "NO", "ONE")
+    address.retarget(new.url)
+    old.ask("CONFIG", "SET", "masterauth", "so-that-it-never-catches-up")
+    old.ask("REPLICAOF", "127.0.0.1", new.port)
+
+    async with asyncio.timeout(PATIENCE):
+        await dispatcher.wait_for_client("s1")
+        assert (await dispatcher.call("s1", "echo")).status == "succeeded"
