@@ -25,7 +25,7 @@ export interface LinkOwner {
 }
 
 const WELCOME_MS = 4000;
-const MAX_BACKOFF_MS = 5000;
+const MAX_BACKOFF_MS = 3000;
 /** A connection that ends sooner counts as a failure, so that a fault after `welcome` still backs off. */
 const STABLE_MS = 1000;
 const MAX_BATCH_FRAMES = 100;

@@ -51,7 +51,7 @@ class Client:
         ssl: SSLContext | None = None,
         connect_timeout: float = 10,
         close_timeout: float = 3,
-        max_backoff: float = 5,
+        max_backoff: float = 3,
         max_threads: int = 32,
         on_approval: ApprovalCallback | None = None,
         on_approval_closed: Callable[[Approval, str], object] | None = None,

@@ -110,7 +110,8 @@ class Connection:
             steady = self._welcomed_at is not None and time.monotonic() - self._welcomed_at > _STEADY_AFTER
             failures = 0 if steady else failures + 1
             ceiling = min(self._options.max_backoff, _FIRST_DELAY * 2 ** min(failures // len(urls), 16))
-            await asyncio.sleep(goodbye.after + random.uniform(0, ceiling))
+            # A round of all the gateways takes no longer than the wait for one, since only one may be back.
+            await asyncio.sleep(goodbye.after + random.uniform(0, ceiling / len(urls)))
 
     async def _visit(self, url: str) -> _Goodbye:
         """Try each transport until one reaches the gateway. If none does, the first one's failure says why."""
