@@ -7,7 +7,13 @@ from collections import Counter
 import pytest
 
 import farcall
+from farcall._errors import Fenced
+from farcall._executions.holding import Holder
+from farcall._executions.records import Ending, Script
+from farcall._executions.store import ExecutionStore
 from farcall._node import Node
+from farcall._ops.calls import report
+from farcall._ops.tally import tally
 from farcall._runs import Runs
 from farcall._scripts import SCRIPTS
 from tests.harness import backends, eventually
@@ -101,6 +107,8 @@ async def runs(dispatcher):
         await dispatcher.chat.send("s4", text, user="ana")
     [run_id] = await eventually(lambda: worker.drain(partition, 10))
     run = await worker.take(run_id)
+    await dispatcher.chat.set_context("s4", run_id, {"page": "/"}, user="ana")
+    assert await dispatcher.chat.open_calls("s4", run_id) == []
     await run.add_text("m1", "Hello.")
     await run.complete(b"{}")
     assert (await dispatcher.chat.wait("s4", run_id)).state == "completed"
@@ -110,6 +118,31 @@ async def runs(dispatcher):
     assert "Hello." in [each.text for each in (await dispatcher.chat.messages("s4")).messages]
 
 
+async def executions(dispatcher):
+    node, partition = dispatcher._core.node, layout_of(dispatcher).partition("s5")
+    worker, store = Holder(dispatcher._core, lambda _: None), ExecutionStore(node)
+    await worker.enlist(partition)
+    execution_id = await store.start(Script(session="s5", code="1", caller="agent", seed="0"))
+    held = await eventually(lambda: worker.take(partition))
+    await held.ask_service(0, {"type": "llm"})
+    assert (await store.pause("s5", execution_id, ["0"]))[1] == ["0"]
+    await store.answer("s5", execution_id, "0", "a reply")
+    assert b"a reply" in b"".join(await held.read())
+    with pytest.raises(Fenced):
+        await held.finish(Ending(status="completed", result=AWKWARD))
+    assert (await store.read("s5", execution_id)).execution.result == AWKWARD
+    assert await node.run("keep_visitor", partition, "s5", "v1", "{}", 60_000) == b"{}"
+
+
+async def operations(dispatcher, session):
+    call_id = await dispatcher.find(session, "effect")
+    assert (await report(dispatcher._core, call_id)).timeline[-1].type == "call_ended"
+    assert (await tally(dispatcher._core.node)).open_calls == 0
+    await dispatcher.erase(session)
+    with pytest.raises(farcall.UnknownCall):
+        await dispatcher.outcome(call_id)
+
+
 async def story(stack):
     await stack.apply_policy(POLICY)
     dispatcher = await stack.dispatcher()
@@ -117,6 +150,7 @@ async def story(stack):
     await unhappy_calls(stack, dispatcher)
     await guarded_calls(stack)
     await runs(dispatcher)
+    await executions(dispatcher)
 
     events = (await dispatcher.events()).events
     once = Counter((each.type, each.call_id) for each in events if each.call_id)
@@ -130,6 +164,7 @@ async def story(stack):
         "consent_revoked": 1,
     }
     assert {name: counts[name] for name in expected} == expected
+    await operations(dispatcher, stack.session)
 
 
 @pytest.mark.parametrize("name", backends.EVERY)
@@ -162,10 +197,13 @@ async def test_each_transition_happens_once_when_its_reply_is_lost(stack):
     proxy = await stack.proxy(stack.server)
     stack.redis_url = proxy.url
     stack.configure(partitions=1)
+    stack.default_policy = None
+    await stack.gateway()
     # Three each: a reply that is lost along with another's uses up a trap.
     dropped = {
         name: [proxy.drop_reply(script.sha.encode()) for _ in range(3)] for name, script in SCRIPTS.items()
     }
+    await dropped["upkeep"][-1].wait()  # A process that is only starting has less patience.
     await story(stack)
     for name in ("submit", "claim", "finish", "decide", "cancel", "revoke", "interrupt", "publish", "attach"):
         assert dropped[name][0].is_set(), name
