@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from farcall._authorization import Authorizer, ResourceMapper
 from farcall._chat import Chat
 from farcall._documents import Documents
-from farcall._errors import Unavailable
+from farcall._errors import InvalidRequest, Unavailable
+from farcall._extras import missing
 from farcall._grants import ApprovalHook, Grants, Hook
 from farcall._hosting import Host
 from farcall._hub import Hub
 from farcall._node import Node
+from farcall._presence import Presence
 from farcall._settings import Settings
 from farcall._submission import Submitter
 from farcall._tasks import Tasks
@@ -20,6 +22,14 @@ from farcall._watching import Watchers
 _CLOSING_GRACE = 2.0
 
 
+def _traced() -> tuple[type[Submitter], type[Presence]]:
+    if message := missing("otel", "opentelemetry"):
+        raise InvalidRequest(f"FARCALL_TRACING is set. {message}")
+    from farcall._tracing import TracedPresence, TracedSubmitter
+
+    return TracedSubmitter, TracedPresence
+
+
 class Core:
     def __init__(
         self,
@@ -28,17 +38,18 @@ class Core:
         mappers: Mapping[str, ResourceMapper],
         approval_hook: ApprovalHook | None,
     ) -> None:
+        submitter, presence = _traced() if settings.tracing else (Submitter, Presence)
         self.node = Node(settings)
         self.mappers = dict(mappers)
         self.has_hook = approval_hook is not None
         self.documents = Documents(self.node)
         self.views = Views(self.node, self.documents)
-        self.submitter = Submitter(self.node, self.views, self.documents, dict(authorizers), self.mappers)
+        self.submitter = submitter(self.node, self.views, self.documents, dict(authorizers), self.mappers)
         self.grants = Grants(self.node, self.documents)
         self.waiters = Waiters(self.node, Hook(self.node, self.grants, approval_hook).ask)
         self.watchers = Watchers(self.node)
         self.chat = Chat(self.node, self.watchers)
-        self.hub = Hub(self.node, self.documents)
+        self.hub = Hub(self.node, self.documents, presence)
         self.host = Host(self.hub)
         self.last_words = Tasks()
         """Writes that must still reach Redis if the dispatcher closes right after them."""

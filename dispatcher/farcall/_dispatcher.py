@@ -14,8 +14,10 @@ from farcall._chat import Chat
 from farcall._core import Core
 from farcall._errors import InvalidRequest, InvalidTool, OutcomeGone, UnknownCall
 from farcall._events import EventPage, read_events
+from farcall._executions.scripts import Scripts
 from farcall._grants import ApprovalHook
 from farcall._keys import check_session
+from farcall._ops.sessions import disconnect, erase
 from farcall._outcome import Outcome
 from farcall._policy import Policy
 from farcall._schemas import check_declaration
@@ -206,6 +208,17 @@ class Dispatcher:
     async def labels(self, session: str) -> list[str]:
         """The labels that the session's calls have given it."""
         return (await self._open.views.fresh(check_session(session))).labels.split()
+
+    async def disconnect(self, session: str, *, by: str | None = None) -> None:
+        """End the session's open calls and runs, and send its clients away. Their tokens stay valid."""
+        await disconnect(self._open.node, check_session(session), check_text("by", by or self.caller))
+
+    async def erase(self, session: str, *, by: str | None = None) -> int:
+        """Disconnect the session, and remove its outcomes, late results, approvals, labels and chat.
+
+        Idempotency keys and audit events stay. Returns how many outcomes it removed. Safe to repeat.
+        """
+        return await erase(self._open.node, check_session(session), check_text("by", by or self.caller))
 
     async def wait_for_client(
         self, session: str, *, tool: str | None = None, timeout: float | None = None

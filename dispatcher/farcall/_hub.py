@@ -21,7 +21,8 @@ class _Mailbox(NamedTuple):
 
 
 class Hub:
-    def __init__(self, node: Node, documents: Documents) -> None:
+    def __init__(self, node: Node, documents: Documents, presence: type[Presence] = Presence) -> None:
+        self._presence = presence
         self.node = node
         self.documents = documents
         self._present: dict[str, Presence] = {}
@@ -46,7 +47,7 @@ class Hub:
 
     def add(self, partition: int, who: Who, client_id: str | None, device: Device) -> Presence:
         """The caller must have it `arrive`, and in the end `leave`."""
-        presence = Presence(self, partition, who, client_id, device)
+        presence = self._presence(self, partition, who, client_id, device)
         self._present[presence.connection] = presence
         return presence
 

@@ -30,6 +30,7 @@ _COUNTED = "`outcome_retention` after the count began"
 _RUN_ENDED = "when the run ends"
 _RUN_GONE = "`chat_retention` after the run ends"
 _CHAT_IDLE = "`chat_retention` after the session's last run"
+_UNSCRAPED = "a day after the last scrape"
 _FORGOTTEN = "`tool_memory` after the client leaves"
 
 KEYS = {
@@ -81,6 +82,20 @@ KEYS = {
     "run_deadlines": Key("run_deadlines", "zset", "runs, by when they fail for want of a worker", _EMPTY),
     "workers": Key("workers:{agent}", "zset", "the processes that serve an agent", "10 s after the last"),
     "agents": Key("agents", "zset", "the agents that workers serve", "a day after the last worker"),
+    "tally": Key("tally", "hash", "the counts behind `/metrics`", _UNSCRAPED),
+    "tally_open": Key("tally_open", "hash", "when each open call was queued, for those counts", _UNSCRAPED),
+    "execution": Key("execution:{id}", "hash", "an execution's state, calls and ending", _EXECUTION_GONE),
+    "script": Key("script:{id}", "string", "its code, seed, limits and context", _EXECUTION_ENDED),
+    "journal": Key("journal:{id}", "list", "the answers to its requests, in order", _EXECUTION_ENDED),
+    "executions": Key("executions:{session}", "zset", "a session's open executions, by deadline", _EMPTY),
+    "executions_due": Key("executions_due", "zset", "executions, by when they need a worker", _EMPTY),
+    "script_workers": Key("script_workers", "zset", "the processes that run scripts", "10 s after the last"),
+    "cached_execution": Key(
+        "cached_execution:{digest}", "string", "a cache key's execution", "`outcome_retention` after its deadline"
+    ),
+    "script_cache": Key("script_cache:{session}", "hash", "`atp.cache`", "a day after the last write"),
+    "visitor": Key("visitor:{session}:{id}", "string", "an ATP client's identity and tools", "with its token"),
+    "visitors": Key("visitors:{session}", "zset", "a session's ATP clients, by last use", "with the last"),
     "events": Key("events", "stream", "the audit trail", "trimmed to `event_retention`"),
 }
 

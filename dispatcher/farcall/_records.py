@@ -24,6 +24,14 @@ class CallRecord(TypedDict, total=False):
     """With `run`: the call's place in the run's open step, which holds one call."""
     fence: str
     """With `run`: the token of the worker that submits it."""
+    trace: str
+    """A W3C `traceparent`."""
+    execution: str
+    """The script that makes it. `slot` is then the request's number, and `fence` the token of its worker."""
+    context: str
+    """The execution's context: a JSON object, as text."""
+    own_labels: str
+    """What joins the session's labels when it starts, besides the tool's. With spaces between."""
     target: str
     purpose: str
     user: str

@@ -49,6 +49,8 @@ class Settings(BaseSettings):
     """Unset, it adopts the stored count, or stores 16."""
     redis_timeout: Seconds = 30
     """How long a command is retried while Redis is out of reach."""
+    tracing: bool = False
+    """Whether calls get OpenTelemetry spans. It needs the `otel` extra."""
 
     argument_bytes: int = Field(default=_MIB, gt=0)
     result_bytes: int = Field(default=8 * _MIB, gt=0)

@@ -26,6 +26,10 @@ class TokenExpired(Unauthenticated):
     code = "token_expired"
 
 
+class BadSignature(Unauthenticated):
+    """Another secret may fit."""
+
+
 class Forbidden(FarcallError):
     code = "forbidden"
 
@@ -93,14 +97,16 @@ def mint_token(
     return jwt.encode({name: value for name, value in claims.items() if value}, secret, algorithm="HS256")
 
 
-def verify_token(secret: str, token: str) -> Identity:
+def verify_token(key: str | jwt.PyJWK, token: str, issuer: str | None = None) -> Identity:
+    """The key decides the algorithm, never the token: a secret is for HS256."""
     if not token:
         raise Unauthenticated("A token is required.")
     try:
         claims: dict[str, Any] = jwt.decode(
             token,
-            secret,
-            algorithms=["HS256"],
+            key,
+            algorithms=["HS256" if isinstance(key, str) else key.algorithm_name],
+            issuer=issuer,
             audience=AUDIENCE,
             # `iat` only informs. Checking it would refuse new tokens from a host whose clock is a little ahead.
             options={"require": ["exp", "sub", "aud"], "verify_iat": False},
@@ -113,5 +119,7 @@ def verify_token(secret: str, token: str) -> Identity:
         )
     except jwt.ExpiredSignatureError:
         raise TokenExpired("The token has expired.") from None
-    except (jwt.InvalidTokenError, ValueError, TypeError, OverflowError) as error:
+    except jwt.InvalidSignatureError as error:
+        raise BadSignature(f"The token is not valid: {error}") from None
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
         raise Unauthenticated(f"The token is not valid: {error}") from None

@@ -15,10 +15,10 @@ from farcall_gateway._auth import (
     OriginRefused,
     TokenExpired,
     Unauthenticated,
-    verify_token,
 )
 from farcall_gateway._limits import Limits
 from farcall_gateway._settings import GatewaySettings
+from farcall_gateway._verifier import Verifier
 
 log = get_logger("farcall.gateway")
 
@@ -32,7 +32,7 @@ class Services:
     def __init__(
         self, settings: GatewaySettings, dispatcher: Dispatcher, authenticate: Authenticate | None
     ) -> None:
-        if authenticate is None and settings.secret is None:
+        if authenticate is None and settings.secret is None and settings.jwks_url is None:
             raise InvalidRequest("The gateway needs FARCALL_SECRET. `openssl rand -hex 32` makes one.")
         self.settings = settings
         self.dispatcher = dispatcher
@@ -46,6 +46,7 @@ class Services:
         self.owns_process = False
         """Whether farcall's own server runs it, which drains it on a signal."""
         self._authenticate = authenticate
+        self._verifier = Verifier(settings)
 
     @property
     def ready(self) -> bool:
@@ -63,8 +64,7 @@ class Services:
 
     async def identify(self, request: HTTPConnection, token: str) -> Identity:
         if self._authenticate is None:
-            assert self.settings.secret is not None
-            return verify_token(self.settings.secret.get_secret_value(), token)
+            return await self._verifier.verify(token)
         try:
             answer = self._authenticate(request, token)
             identity = await answer if isawaitable(answer) else answer

@@ -17,7 +17,13 @@ class GatewaySettings(Settings):
     """From arguments or `FARCALL_*` variables. Durations are in seconds."""
 
     secret: SecretStr | None = None
-    """Signs tokens. Required, unless the host brings its own authentication."""
+    """Signs tokens. Required, unless there is a `jwks_url`, or the host brings its own authentication."""
+    other_secrets: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+    """Also accepted, and never signed with: the next secret, or the last. In a variable, separated by commas."""
+    jwks_url: str | None = None
+    """Where an identity provider publishes the keys that sign its tokens."""
+    jwks_issuer: str | None = None
+    """The `iss` that those tokens must have."""
     origins: Annotated[tuple[str, ...], NoDecode] = ()
     """The pages that may connect, besides the gateway's own. In a variable, separated by commas."""
     heartbeat: Seconds = 15
@@ -51,7 +57,24 @@ class GatewaySettings(Settings):
             )
         return secret
 
-    @field_validator("origins", mode="before")
+    @field_validator("other_secrets")
+    @classmethod
+    def _each_long_enough(cls, secrets: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        for secret in secrets:
+            cls._long_enough(secret)
+        return secrets
+
+    @field_validator("jwks_url")
+    @classmethod
+    def _not_in_the_clear(cls, text: str | None) -> str | None:
+        if text is not None:
+            url = urlsplit(text)
+            local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
+            if not (local or (url.scheme == "https" and url.hostname)):
+                raise ValueError("it must be an https URL, or an http one on loopback")
+        return text
+
+    @field_validator("origins", "other_secrets", mode="before")
     @classmethod
     def _split(cls, origins: Any) -> Any:
         if not isinstance(origins, str):

@@ -19,6 +19,7 @@ from farcall_client._errors import CallCancelled
 from farcall_client._log import log
 from farcall_client._presence import Presence
 from farcall_client._tools import Tool
+from farcall_client._tracing import traced
 from farcall_client._values import Unsendable, encode_result, short_text
 
 _REMEMBERED_CLAIMS = 1024
@@ -125,7 +126,8 @@ class Runner:
             self._end(call_id, nonce, None)
         else:
             call = self._running[call_id] = Call(frame, self._presence.context, self._report)
-            self._tasks.spawn(self._run(call, tool, frame["arguments"], frame["timeout_ms"] / 1000))
+            running = self._run(call, tool, frame["arguments"], frame["timeout_ms"] / 1000)
+            self._tasks.spawn(traced(running, frame) if "traceparent" in frame else running)
 
     def on_cancel(self, frame: Frame) -> None:
         if (call := self._running.get(frame["call_id"])) is not None:

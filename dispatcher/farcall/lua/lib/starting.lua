@@ -39,7 +39,8 @@ end
 
 -- The digest of the output schema, a space, and the `start` frame.
 local function start_order(call, arguments)
-  return (call.schema or '') .. ' {"type":"start","call_id":"' .. call.id .. '","claim":"' .. call.claim
+  return (call.schema or '') .. ' {"type":"start",' .. (call.trace and '"traceparent":"' .. call.trace .. '",' or '')
+    .. '"call_id":"' .. call.id .. '","claim":"' .. call.claim
     .. '","tool":"' .. call.tool .. '","caller":' .. cjson.encode(call.caller)
     .. ',"timeout_ms":' .. math.max(0, call.deadline_ms - now)
     .. (call.direct and ',"direct":true' or ',"direct":false') .. (call.cancelled and ',"cancelled":true' or '')

@@ -1,0 +1,1 @@
+"""What operators read and do. None of it is on a call's path."""

@@ -1,0 +1,186 @@
+"""Calls as an operator sees them: why each waits, and what has happened to it."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import orjson
+
+from farcall._approvals import Approval
+from farcall._core import Core
+from farcall._events import Event
+from farcall._keys import HOSTS
+from farcall._lifecycle import REASONS, TRANSITIONS
+from farcall._node import Node
+from farcall._outcome import Outcome, Receipt
+from farcall._views import View
+from farcall._waiting import unknown_call
+
+Record = dict[str, Any]
+
+_READ_PER_PARTITION = 500
+_TIMELINE_BATCHES = 40
+_SLACK_MS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class CallSummary:
+    id: str
+    session: str
+    tool: str
+    caller: str
+    state: str
+    reason: str
+    """For an open call, what it waits for. For an ended one, its outcome's reason."""
+    why: str
+    submitted_ms: int | None
+    deadline_ms: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CallReport:
+    """It has no result, and arguments only within an open approval."""
+
+    call: CallSummary
+    receipt: Receipt | None
+    approval: Approval | None
+    late_status: str | None
+    """What the handler reported after the call had ended as `unknown`."""
+    timeline: list[Event]
+    timeline_complete: bool
+
+    def without_payloads(self) -> Self:
+        """Less what `audit_payloads` put into its events."""
+        return replace(self, timeline=[replace(each, arguments="", result="") for each in self.timeline])
+
+
+async def open_records(node: Node) -> list[Record]:
+    """Open calls, oldest first: of each partition, the 500 that a sweep must look at soonest."""
+
+    async def of(partition: int) -> list[bytes | None]:
+        due = node.layout.key("due", partition)
+        ids = await node.command(partition, "ZRANGE", due, 0, _READ_PER_PARTITION - 1)
+        keys = [node.layout.key("call", partition, call_id=each.decode()) for each in ids]
+        return await node.command(partition, "MGET", *keys) if keys else []
+
+    found = await asyncio.gather(*map(of, node.layout.partitions))
+    records = (orjson.loads(each) for stored in found for each in stored if each)
+    return sorted((each for each in records if each["state"] in TRANSITIONS), key=lambda r: r["submitted_ms"])
+
+
+async def open_calls(core: Core, limit: int) -> list[CallSummary]:
+    records = (await open_records(core.node))[:limit]
+    return await asyncio.gather(*(_summarise(core, each) for each in records))
+
+
+async def report(core: Core, call_id: str) -> CallReport:
+    node = core.node
+    partition = node.layout.partition_of_id(call_id)
+    if partition is None:
+        raise unknown_call(call_id)
+    call_key, outcome_key, late_key = (
+        node.layout.key(name, partition, call_id=call_id) for name in ("call", "outcome", "late")
+    )
+    # In this order, a record that has ended is never read without its outcome.
+    (stored, stored_late), stored_outcome = await asyncio.gather(
+        node.command(partition, "MGET", call_key, late_key), node.command(partition, "LINDEX", outcome_key, 0)
+    )
+    record: Record = orjson.loads(stored) if stored else {}
+    outcome, late = (Outcome.from_json(each) if each else None for each in (stored_outcome, stored_late))
+    receipt, approval = outcome.receipt if outcome else None, None
+    if receipt:
+        moments = [receipt.submitted_ms, receipt.started_ms, late.receipt.ended_ms if late else None]
+    else:
+        moments = [record.get("submitted_ms"), record.get("started_ms")]
+    timeline, complete = await _timeline(node, partition, call_id, receipt and receipt.ended_ms, moments)
+
+    if outcome:
+        # A handler's own error message may quote content, as a result does.
+        why = REASONS[outcome.reason][1] if outcome.started == "yes" else outcome.message
+        names = (call_id, outcome.session, outcome.tool, outcome.receipt.caller or "")
+        call = CallSummary(*names, outcome.status.value, outcome.reason, why, outcome.receipt.submitted_ms)
+    elif record.get("state") in TRANSITIONS:
+        call = await _summarise(core, record)
+        approval = await core.grants.read(record["approval"]) if "approval" in record else None
+    elif end := next((each for each in timeline if each.type == "call_ended"), None):
+        why = f"{REASONS[end.reason][1]} Its outcome is erased or past retention.".strip()
+        call = CallSummary(call_id, end.session, end.tool, end.caller, end.state, end.reason, why, moments[0])
+    else:
+        raise unknown_call(call_id)
+    return CallReport(call, receipt, approval, late.status.value if late else None, timeline, complete)
+
+
+async def _timeline(
+    node: Node, partition: int, call_id: str, ended_ms: int | None, moments: list[int | None]
+) -> tuple[list[Event], bool]:
+    """Read back from the end, within a bound, and then around each moment that is known to have an event."""
+    found: dict[tuple[int, ...], Event] = {}
+
+    async def search(oldest_ms: int | None, newest_ms: int | None) -> bool:
+        newest = str(newest_ms + _SLACK_MS) if newest_ms else "+"
+        oldest = str(oldest_ms - _SLACK_MS) if oldest_ms else "-"
+        for _ in range(_TIMELINE_BATCHES):
+            entries, last = await node.run("find_events", partition, call_id, newest, oldest)
+            for entry_id, pairs in entries:
+                found[tuple(map(int, entry_id.split(b"-")))] = Event.read(partition, entry_id, pairs)
+            if not last:
+                return True
+            newest = f"({last.decode()}"
+        return False
+
+    reached = await search(moments[0], ended_ms)
+    for moment in filter(None, moments):
+        if not reached or (ended_ms and moment > ended_ms):
+            await search(moment, moment)
+    timeline = [found[position] for position in sorted(found)]
+    return timeline, reached and any(each.previous == "new" for each in timeline)
+
+
+async def _summarise(core: Core, call: Record) -> CallSummary:
+    if call["state"] == "awaiting_approval":
+        node, partition = core.node, core.node.layout.partition(call["session"])
+        key = node.layout.key("approval", partition, approval_id=call["approval"])
+        reason, why = _whose_answer(orjson.loads(await node.command(partition, "GET", key) or b"{}"))
+    else:
+        view = await core.views.fresh(call["session"])
+        reason, why = _why_running(call, view) if "holder" in call else _why_unplaced(call, view)
+    facts = {name: call[name] for name in CallSummary.__dataclass_fields__.keys() - {"reason", "why"}}
+    return CallSummary(reason=reason, why=why, **facts)
+
+
+def _whose_answer(approval: Record) -> tuple[str, str]:
+    if approval.get("kind") == "consent":
+        return "needs_consent", f"Waits for the consent of {approval.get('user')}."
+    who = f"someone with the role {approval['role']}" if "role" in approval else "a person"
+    if approval.get("other_user"):
+        who += f" other than {approval.get('user')}"
+    return "needs_approval", f"Waits for {who} to approve it. Rule {approval.get('rule')} asks."
+
+
+def _why_running(call: Record, view: View) -> tuple[str, str]:
+    client = call["client"]
+    if call.get("cancelled"):
+        return "cancelling", f"Client {client} was asked to stop, and has not answered."
+    connected = any(each.holder == call["holder"] and each.connected for each in (*view.clients, *view.hosts))
+    if connected or call["holder"].startswith("v"):  # a visitor is away between its requests
+        return "handler_running", f"Client {client} is running it, and has not reported a result."
+    return "client_away", f"Client {client} started it and then disconnected. It may return within its lease."
+
+
+def _why_unplaced(call: Record, view: View) -> tuple[str, str]:
+    tool, on_host = call["tool"], call["pool"] == HOSTS
+    members = view.hosts if on_host else view.clients
+    connected = [each for each in members if each.connected and each.runs_tools]
+    if offered := next((each for each in connected if each.holder == call.get("offered")), None):
+        return "not_claimed", f"It was offered to client {offered.id}, which has not claimed it."
+    if on_host:
+        return "no_host", "No process that guards this function is running."
+    if not connected:
+        return "no_client", "No client is connected to this session."
+    if "target" in call:
+        connected = [each for each in connected if each.id == call["target"]]
+        if not connected:
+            return "no_target", f"It is aimed at client {call['target']}, which is not connected."
+    if not any(tool in each.tools for each in connected):
+        return "no_tool", f"No connected client that may run it offers {tool}."
+    return "tool_changed", f"The connected clients define {tool} otherwise than when the call was made."

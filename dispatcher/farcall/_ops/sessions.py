@@ -1,0 +1,46 @@
+"""Disconnecting a session, and erasing it."""
+
+import asyncio
+from secrets import token_hex
+
+from farcall._node import Node
+
+_POLL_INTERVAL = 0.05
+_SCAN_BATCH = 1000
+_RECORDS = {"call": "call_id", "late": "call_id", "approval": "approval_id", "run": "run_id"}
+
+
+async def disconnect(node: Node, session: str, by: str, *, step: str = "disconnect") -> None:
+    partition, operation = node.layout.partition(session), token_hex(12)
+    left, grace_ms = await node.run("end_session", partition, session, "cancel", by, operation)
+    # A handler that answers its cancellation gets its true outcome, where sending it away would give `unknown`.
+    loop = asyncio.get_running_loop()
+    until = loop.time() + grace_ms / 1000
+    while left and loop.time() < until:
+        await asyncio.sleep(_POLL_INTERVAL)
+        left = await node.command(partition, "ZCARD", node.layout.key("open", partition, pool=session))
+    while (await node.run("end_session", partition, session, step, by, operation))[0]:
+        pass
+
+
+async def erase(node: Node, session: str, by: str) -> int:
+    """It scans for the session's records, since an index of them would cost every call a write."""
+    await disconnect(node, session, by, step="erase")
+    partition = node.layout.partition(session)
+    beginnings = {
+        kind: node.layout.key(kind, partition, **{part: ""}).encode() for kind, part in _RECORDS.items()
+    }
+    pattern, cursor, erased = node.layout.prefixes[partition] + "*", b"0", 0
+    while True:
+        cursor, keys = await node.command(partition, "SCAN", cursor, "MATCH", pattern, "COUNT", _SCAN_BATCH)
+        records = [
+            part
+            for key in keys
+            for kind, beginning in beginnings.items()
+            if key.startswith(beginning)
+            for part in (kind.encode(), key.removeprefix(beginning))
+        ]
+        if records:
+            erased += await node.run("erase", partition, session, *records)
+        if int(cursor) == 0:
+            return erased

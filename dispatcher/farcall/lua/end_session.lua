@@ -1,0 +1,46 @@
+-- Wind up a session. `cancel` asks its runs and calls to stop. `disconnect` ends the calls that are left, and
+-- sends its clients away. `erase` also ends its runs, and removes its labels and its chat. Safe to resend.
+-- Returns: {how many calls are open, cancel grace}. With any left, `disconnect` and `erase` must be run again.
+-- Events: session_disconnected | session_erased, and those of the calls and clients
+-- Uses: departure, runs
+local session, step, by, operation = unpack(ARGV)
+
+local runs = redis.call('LRANGE', runs_key(session), 0, -1)
+for i = #runs, 1, -1 do
+  local run = load_run(runs[i])
+  if run then cancel_run(run, by) end
+end
+for _, id in ipairs(redis.call('ZRANGE', open_key(session), 0, 999)) do
+  local call = load_call(id)
+  if not call or not is_open(call) then
+    redis.call('ZREM', open_key(session), id)
+  elseif cancel(call, by) == 'requested' and step ~= 'cancel' then
+    conclude(call, 'cancel_unanswered', { by = by })
+  end
+end
+local left = redis.call('ZCARD', open_key(session))
+if step == 'cancel' or left > 0 then return { left, setting('cancel_grace_ms') } end
+
+for _, holder in ipairs(holders(session)) do
+  local client = load_client(session, holder)
+  if client and client.node then
+    ring_client(client, 'notice', '-', 'dismissed ')
+    depart(session, client)
+  end
+  forget(session, holder)
+end
+if step == 'erase' then
+  runs = redis.call('LRANGE', runs_key(session), 0, -1)
+  for i = #runs, 1, -1 do
+    local run = load_run(runs[i])
+    if run then
+      evict_holder(run)
+      finish_run(run, 'cancelled', 'cancelled', '')
+    end
+  end
+  redis.call('DEL', labels_key(session), history_key(session), messages_key(session), feed_key(session))
+end
+if first_time(operation) then
+  emit(step == 'erase' and 'session_erased' or 'session_disconnected', { session = session }, { by = by })
+end
+return { 0, 0 }

@@ -1,0 +1,181 @@
+"""HTTP routes for an operator, across all sessions. The console uses these and no others."""
+
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import BaseModel
+
+from farcall import Decision, Event, InvalidRequest
+from farcall._lifecycle import REASONS
+from farcall._ops import calls, census
+from farcall_gateway._approval_routes import Approvals, NewAnswer
+from farcall_gateway._auth import Forbidden
+from farcall_gateway._call_routes import Cancellation
+from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+
+_RECENT_SECONDS = 900
+_RECENT_PER_PARTITION = 1000
+_EVENT_FIELDS = [name for name in Event.__dataclass_fields__ if name not in ("arguments", "result")]
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+async def _may_read(who: Who) -> None:
+    who.require("ops:read")
+
+
+async def _may_write(who: Who) -> None:
+    who.require("ops:write")
+
+
+_reading = APIRouter(dependencies=[Depends(_may_read)])
+_writing = APIRouter(dependencies=[Depends(_may_write)])
+
+
+class Operator(BaseModel):
+    user: str
+    scopes: list[str]
+    roles: list[str]
+    namespace: str
+    reasons: dict[str, str]
+    """What each reason code of an outcome means."""
+
+
+class OpenCalls(BaseModel):
+    calls: list[calls.CallSummary]
+
+
+class Sessions(BaseModel):
+    sessions: list[census.Session]
+
+
+class PolicyInForce(BaseModel):
+    version: int | None = None
+    policy: dict[str, Any] | None = None
+    rule_ids: tuple[str, ...] = ()
+
+
+class Events(BaseModel):
+    events: list[dict[str, str | int]]
+    cursor: str
+    gap: bool
+    now_ms: int
+
+
+class Erasure(BaseModel):
+    erased_calls: int
+
+
+@_reading.get("/me")
+async def operator(who: Who, services: Shared) -> Operator:
+    return Operator(
+        user=who.user,
+        scopes=list(who.scopes),
+        roles=list(who.roles),
+        namespace=services.core.node.settings.namespace,
+        reasons={reason: meaning for reason, (_, meaning) in REASONS.items()},
+    )
+
+
+@_reading.get("/events", response_model=Events)
+async def read_events(
+    services: Shared, cursor: str | None = None, limit: Annotated[int, Query(ge=1, le=5000)] = 1000
+) -> Response:
+    """The events after `cursor`, or else recent ones. Empty fields, arguments and results are left out."""
+    node = services.core.node
+    start = cursor or await census.recent_cursor(node, _RECENT_SECONDS, _RECENT_PER_PARTITION)
+    page = await services.dispatcher.events(start, limit=limit)
+    events = [
+        {name: value for name in _EVENT_FIELDS if (value := getattr(each, name))} for each in page.events
+    ]
+    gap = page.gap and bool(cursor)
+    body = {"events": events, "cursor": page.cursor, "gap": gap, "now_ms": await census.now_ms(node)}
+    return Response(orjson.dumps(body), media_type="application/json")
+
+
+@_reading.get("/calls")
+async def list_open_calls(services: Shared, limit: Limit = 200) -> OpenCalls:
+    """Open calls, oldest first, each with why it waits."""
+    return OpenCalls(calls=await calls.open_calls(services.core, limit))
+
+
+@_reading.get("/calls/{call_id}")
+async def explain_call(call_id: str, services: Shared) -> calls.CallReport:
+    report = await calls.report(services.core, call_id)
+    return report.without_payloads()
+
+
+@_reading.get("/sessions")
+async def list_sessions(services: Shared, limit: Limit = 200) -> Sessions:
+    return Sessions(sessions=await census.sessions(services.core, limit))
+
+
+@_reading.get("/sessions/{session}")
+async def show_session(session: str, services: Shared) -> census.Session:
+    return await census.session(services.core, session)
+
+
+@_reading.get("/processes")
+async def list_processes(services: Shared) -> census.Processes:
+    return await census.processes(services.core)
+
+
+@_reading.get("/approvals")
+async def list_all_approvals(services: Shared, limit: Limit = 50) -> Approvals:
+    """The oldest open approvals of all sessions."""
+    grants = services.core.grants
+    found = [await grants.read(each) for each in (await grants.open_ids(None))[:limit]]
+    return Approvals(approvals=[each for each in found if each])
+
+
+@_reading.get("/policy")
+async def show_policy(services: Shared) -> PolicyInForce:
+    if in_force := await services.dispatcher.policy():
+        version, policy = in_force
+        return PolicyInForce(version=version, policy=orjson.loads(policy.document), rule_ids=policy.rule_ids)
+    return PolicyInForce()
+
+
+@_writing.post("/calls/{call_id}/cancel")
+async def cancel_any_call(call_id: str, who: Who, services: Shared) -> Cancellation:
+    return Cancellation(cancelled=await services.dispatcher.cancel(call_id, by=who.user))
+
+
+@_writing.post(
+    "/approvals/{approval_id}", responses={409: {"model": Decision}}, openapi_extra=takes(NewAnswer)
+)
+async def decide_any(
+    approval_id: str, who: Who, services: Shared, request: Request, response: Response
+) -> Decision:
+    """Answer an approval. It needs `approve` too, and a token that names a session answers only for that one."""
+    try:
+        who.require("approve")
+        answer = await read_model(request, NewAnswer)
+    except (Forbidden, InvalidRequest) as error:
+        await services.core.grants.audit_refusal(
+            "forbidden" if isinstance(error, Forbidden) else "malformed_answer", approval_id, who.user, None
+        )
+        raise
+    decision = await services.dispatcher.decide(
+        approval_id, **answer.model_dump(), by=who.user, roles=tuple(who.roles), session=who.session
+    )
+    response.status_code = 200 if decision else 409
+    return decision
+
+
+@_writing.post("/sessions/{session}/disconnect", status_code=204)
+async def disconnect_session(session: str, who: Who, services: Shared) -> None:
+    """End the session's open calls and runs, and send its clients away."""
+    await services.dispatcher.disconnect(session, by=who.user)
+
+
+@_writing.delete("/sessions/{session}")
+async def erase_session(session: str, who: Who, services: Shared) -> Erasure:
+    """Disconnect the session, and remove its content."""
+    return Erasure(erased_calls=await services.dispatcher.erase(session, by=who.user))
+
+
+router = APIRouter(prefix="/v1/ops", tags=["operations"], responses=ERRORS)
+router.include_router(_reading)
+router.include_router(_writing)
