@@ -7,6 +7,7 @@ from farcall._chat import Chat
 from farcall._chat_events import ChatEvent, Message, MessagePage, Run
 from farcall._dispatcher import Dispatcher
 from farcall._errors import (
+    ExtraMissing,
     FarcallError,
     IncompatibleStore,
     InvalidRequest,
@@ -20,9 +21,13 @@ from farcall._errors import (
     Unavailable,
     UnknownAgent,
     UnknownCall,
+    UnknownExecution,
     UnknownRun,
 )
 from farcall._events import Event, EventPage
+from farcall._executions.discovery import ToolMatch
+from farcall._executions.records import Execution, ScriptCall
+from farcall._executions.scripts import Scripts
 from farcall._grants import ApprovalHook
 from farcall._lifecycle import Started, Status
 from farcall._outcome import Attachment, Outcome, Progress, Receipt
@@ -48,6 +53,8 @@ __all__ = [
     "Effect",
     "Event",
     "EventPage",
+    "Execution",
+    "ExtraMissing",
     "FarcallError",
     "IncompatibleStore",
     "InvalidRequest",
@@ -66,14 +73,18 @@ __all__ = [
     "ResourceMapper",
     "ResourceMapperError",
     "Run",
+    "ScriptCall",
+    "Scripts",
     "Settings",
     "Started",
     "StateLost",
     "Status",
     "Tool",
+    "ToolMatch",
     "Unavailable",
     "UnknownAgent",
     "UnknownCall",
+    "UnknownExecution",
     "UnknownRun",
     "Verdict",
 ]

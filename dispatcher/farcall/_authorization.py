@@ -27,6 +27,10 @@ class CallRequest:
     context: Mapping[str, Any] = field(default_factory=dict)
     """What the client reports of itself, such as `page` and `module`. Untrusted."""
     labels: tuple[str, ...] = ()
+    execution: str | None = None
+    """The id of the script's execution, if a script makes the call."""
+    execution_context: Mapping[str, Any] = field(default_factory=dict)
+    """What the script was started with. From an ATP client, it is untrusted."""
 
 
 @dataclass(frozen=True, slots=True)

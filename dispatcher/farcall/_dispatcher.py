@@ -193,6 +193,11 @@ class Dispatcher:
         """Messages to the agents that workers run."""
         return self._open.chat
 
+    @property
+    def scripts(self) -> Scripts:
+        """Code that workers run, with a session's tools as its functions."""
+        return Scripts(self._open, self.caller, self.tools)
+
     async def tools(self, session: str, *, caller: str | None = None) -> list[Tool]:
         """The session's tools, by name. With `caller`, less those that policy could never allow that caller."""
         view = await self._open.views.fresh(check_session(session))

@@ -45,6 +45,18 @@ class UnknownRun(FarcallError):
     code = "unknown_run"
 
 
+class UnknownExecution(FarcallError):
+    """The session has no such execution of a script, or it is past retention."""
+
+    code = "unknown_execution"
+
+
+class ExtraMissing(FarcallError):
+    """This needs one of farcall's extras, which is not installed."""
+
+    code = "extra_missing"
+
+
 class UnknownAgent(FarcallError):
     """Workers serve other agents, but none of this name."""
 

@@ -51,6 +51,8 @@ class Case:
             client=client.id if client else None,
             context=client.context if client else {},
             labels=tuple(self.labels.split()),
+            execution=call.get("execution"),
+            execution_context=orjson.loads(call["context"]) if "context" in call else {},
         )
 
 
@@ -115,6 +117,8 @@ def _allow(judgement: Judgement, case: Case, member: Member) -> None:
     )
     if case.tool.labels:
         judgement["labels"] = " ".join(case.tool.labels)
+    if "own_labels" in case.call:
+        judgement["labels"] = " ".join((*case.tool.labels, case.call["own_labels"]))
     if "secret" in case.call and not case.grants:
         judgement["direct"] = True
 

@@ -27,6 +27,8 @@ class Key(NamedTuple):
 _ENDED = "`outcome_retention` after the call ends"
 _EMPTY = "when empty"
 _COUNTED = "`outcome_retention` after the count began"
+_EXECUTION_ENDED = "when the execution ends"
+_EXECUTION_GONE = "`outcome_retention` after the execution ends"
 _RUN_ENDED = "when the run ends"
 _RUN_GONE = "`chat_retention` after the run ends"
 _CHAT_IDLE = "`chat_retention` after the session's last run"
@@ -91,7 +93,10 @@ KEYS = {
     "executions_due": Key("executions_due", "zset", "executions, by when they need a worker", _EMPTY),
     "script_workers": Key("script_workers", "zset", "the processes that run scripts", "10 s after the last"),
     "cached_execution": Key(
-        "cached_execution:{digest}", "string", "a cache key's execution", "`outcome_retention` after its deadline"
+        "cached_execution:{digest}",
+        "string",
+        "a cache key's execution",
+        "`outcome_retention` after its deadline",
     ),
     "script_cache": Key("script_cache:{session}", "hash", "`atp.cache`", "a day after the last write"),
     "visitor": Key("visitor:{session}:{id}", "string", "an ATP client's identity and tools", "with its token"),
@@ -100,7 +105,7 @@ KEYS = {
 }
 
 _SESSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@=+|-]{0,127}")
-_ID = re.compile(r"[car]_([0-9a-f]{2})[0-9a-f]{24}")
+_ID = re.compile(r"[carx]_([0-9a-f]{2})[0-9a-f]{24}")
 
 
 def check_session(session: str) -> str:
@@ -156,6 +161,10 @@ def new_call_id(partition: int) -> str:
 
 def new_run_id(partition: int) -> str:
     return f"r_{partition:02x}{token_hex(12)}"
+
+
+def new_execution_id(partition: int) -> str:
+    return f"x_{partition:02x}{token_hex(12)}"
 
 
 def new_approval_id(partition: int) -> str:

@@ -61,6 +61,17 @@ class Settings(BaseSettings):
     declaration_bytes: int = Field(default=2 * _MIB, gt=0)
     """All the tool definitions of one client."""
 
+    script_cpu: Seconds = 10
+    script_memory_bytes: int = Field(default=64 * _MIB, ge=4 * _MIB, le=2048 * _MIB)
+    script_output_bytes: int = Field(default=_MIB, gt=0, le=16 * _MIB)
+    """A script's result and logs."""
+    script_calls: int = Field(default=1000, gt=0)
+    """A script's uses of tools, services and the cache, and its timers that fire."""
+    script_timeout: float = Field(default=3600, gt=0, le=7 * _DAY)
+    """A whole execution, pauses included, unless it is started with another."""
+    search_by_meaning: bool = False
+    search_model: str = "Xenova/all-MiniLM-L6-v2"
+
     # Any process may end any call or trim any stream, so the settings below must not differ between
     # processes. One that is set is stored in Redis, and holds for the whole namespace until it is set again.
     lease: Seconds = 20

@@ -238,7 +238,7 @@ class Submitter:
             return verdict
         if not verdict:
             return judgement
-        call["asks"] = orjson.dumps([asdict(ask) for ask in verdict]).decode()
+        call["asks"] = orjson.dumps([*orjson.loads(call.get("asks", "[]")), *map(asdict, verdict)]).decode()
         return judge(case)
 
     def _freeze(self, request: Request, call: CallRecord, view: View, target: Target) -> None:

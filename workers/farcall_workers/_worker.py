@@ -6,6 +6,7 @@ from typing import NoReturn, Self
 
 from farcall import Dispatcher, FarcallError, InvalidRequest
 from farcall._errors import Fenced
+from farcall._extras import missing
 from farcall._keys import queue_key
 from farcall._log import get_logger
 from farcall._runs import HeldRun, Runs
@@ -13,6 +14,7 @@ from farcall._tasks import Tasks
 from farcall_workers._agent import Agent
 from farcall_workers._loop import Loop
 from farcall_workers._queue import Queue
+from farcall_workers._scripts.worker import ScriptWorker
 from farcall_workers._settings import WorkerSettings
 
 log = get_logger("farcall.worker")
@@ -57,6 +59,9 @@ class Worker:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             await exits.enter_async_context(self.dispatcher)
+            if self.settings.script_slots and not missing("scripts", "quickjs_rs"):
+                scripts = ScriptWorker(settings=self.settings, dispatcher=self.dispatcher)
+                await exits.enter_async_context(scripts)
             store, names = self.dispatcher.settings, list(self._loops)
             url = self.settings.queue_url or store.redis_url
             self._queue = Queue(url, queue_key(store.namespace, names), self.settings.worker_slots, self._job)

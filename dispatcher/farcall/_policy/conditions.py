@@ -20,9 +20,10 @@ _VARIABLES: dict[str, Callable[[CallRequest], Any]] = {
     # The id goes last, so that the client's own context cannot supply it.
     "client": lambda call: {**call.context, "id": call.client},
     "session": lambda call: {"id": call.session, "labels": call.labels},
+    "execution": lambda call: {"id": call.execution, "context": dict(call.execution_context)},
 }
 _NAMES = (*_VARIABLES, "resource")
-_FIELDS = {"user": ("id", "roles"), "session": ("id", "labels")}
+_FIELDS = {"user": ("id", "roles"), "session": ("id", "labels"), "execution": ("id", "context")}
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
 _EXTENSIONS = ("lowerAscii", "upperAscii", "split", "trim")
 _FUNCTIONS = (
@@ -36,7 +37,7 @@ _MACROS = ("has", "all", "exists", "exists_one", "map", "filter")
 _STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _NOT_CODE = re.compile(rf"""(?s:\"\"\".*?\"\"\"|'''.*?''')|{_STRING}|//.*""")
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\s*\(\s*(\w+)\s*,")
-_FIELD = re.compile(r"(?<![\w.])(user|session)\s*\.\s*(\w+)\b(?!\s*\()")
+_FIELD = re.compile(r"(?<![\w.])(user|session|execution)\s*\.\s*(\w+)\b(?!\s*\()")
 _REGEX = re.compile(rf"\.matches\(\s*({_STRING})\s*\)")
 
 

@@ -49,12 +49,19 @@ class Instance:
             for entry in entries:
                 self._run(f"__drive('deliver', {json.dumps(entry.decode())})")
             return str(self._context.eval("__drive('report')"))
-        except (wasmtime.Trap, quickjs_rs.QuickJSError, quickjs_rs._engine.QuickJSError, MemoryError) as error:
+        except (
+            wasmtime.Trap,
+            quickjs_rs.QuickJSError,
+            quickjs_rs._engine.QuickJSError,
+            MemoryError,
+        ) as error:
             if "call stack exhausted" in str(error):
                 return _ended("failed", "RangeError: Maximum call stack size exceeded.")
             if self.size > self._memory / 2 or "memory" in str(error) or "alloc" in str(error):
                 return _ended("memory_exceeded", "")
-            return _ended("failed", f"The script broke its engine: {str(error).splitlines()[-1].strip()[:200]}")
+            return _ended(
+                "failed", f"The script broke its engine: {str(error).splitlines()[-1].strip()[:200]}"
+            )
 
     def _start(self) -> str | None:
         """Returns what is wrong with the code, if anything."""

@@ -128,7 +128,9 @@ class Replay:
     async def _make(self, requests: list[Request]) -> None:
         if new := [each for each in requests if each.n not in self._held.called]:
             view = await self._held.view()
-            for made in await asyncio.gather(*(self._one(each, view) for each in new), return_exceptions=True):
+            for made in await asyncio.gather(
+                *(self._one(each, view) for each in new), return_exceptions=True
+            ):
                 if made:
                     raise made
 
@@ -147,7 +149,9 @@ class Replay:
             service, _, operation = name.partition(".")
             if owner and service in owner.services:
                 if len(payload.encode()) > self._settings.argument_bytes:
-                    return await held.refuse(number, f"A request may have {self._settings.argument_bytes} bytes.")
+                    return await held.refuse(
+                        number, f"A request may have {self._settings.argument_bytes} bytes."
+                    )
                 asked = {"type": service, "operation": operation, "payload": self._value(payload)}
                 return await held.ask_service(number, asked)
             if view.target(name) is None:  # Any other client provides a service as a tool of its name.

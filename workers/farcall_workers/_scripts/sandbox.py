@@ -88,7 +88,11 @@ class Sandbox:
     @classmethod
     async def open(cls, most_memory: int) -> "Sandbox":
         # The worker's variables hold its secrets. These only say where the engine and its compiled form are.
-        env = {name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME", "LD_LIBRARY_PATH") if name in os.environ}
+        env = {
+            name: os.environ[name]
+            for name in ("HOME", "XDG_CACHE_HOME", "LD_LIBRARY_PATH")
+            if name in os.environ
+        }
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(most_memory)),
             env=env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
@@ -149,7 +153,9 @@ class Sandbox:
         try:
             return Report.model_validate_json(report)
         except ValidationError:
-            raise Stopped("failed", "The script changed the built-in objects that its runtime needs.") from None
+            raise Stopped(
+                "failed", "The script changed the built-in objects that its runtime needs."
+            ) from None
 
 
 class Sandboxes:

@@ -27,7 +27,9 @@ class ScriptWorker:
     Pass a `dispatcher` if the scripts' calls are to go through its authorizers.
     """
 
-    def __init__(self, *, settings: WorkerSettings | None = None, dispatcher: Dispatcher | None = None) -> None:
+    def __init__(
+        self, *, settings: WorkerSettings | None = None, dispatcher: Dispatcher | None = None
+    ) -> None:
         require("scripts", "quickjs_rs")
         self.settings = settings or WorkerSettings()
         self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
@@ -75,7 +77,9 @@ class ScriptWorker:
             for partition in self._holder.partitions:
                 self._wake(partition)
             if self.busy >= self.settings.script_slots:
-                await asyncio.gather(*map(self._holder.enlist, self._holder.partitions), return_exceptions=True)
+                await asyncio.gather(
+                    *map(self._holder.enlist, self._holder.partitions), return_exceptions=True
+                )
 
     async def _take(self) -> NoReturn:
         while True:
@@ -86,7 +90,9 @@ class ScriptWorker:
                 del self._due[partition]
                 with suppress(FarcallError):  # Redis is away. The sweep comes round again.
                     if held := await self._holder.take(partition):
-                        self._running.spawn(self._advance(held)).add_done_callback(lambda _: self._changed.set())
+                        self._running.spawn(self._advance(held)).add_done_callback(
+                            lambda _: self._changed.set()
+                        )
                         self._wake(partition)
 
     async def _advance(self, held: HeldExecution) -> None:
@@ -98,13 +104,17 @@ class ScriptWorker:
                 await asyncio.wait_for(held.release(), _RELEASE_TIMEOUT)
             raise
         except SandboxLost as error:
-            log.warning("sandbox_lost", execution=held.id, cause=str(error))  # It is replayed after its lease.
+            log.warning(
+                "sandbox_lost", execution=held.id, cause=str(error)
+            )  # It is replayed after its lease.
         except Exception as error:
             if isinstance(error, FarcallError) and error.retryable:
                 raise  # The lease will end, and it will be taken again.
             log.exception("execution_failed", execution=held.id)
             with suppress(Fenced):
-                await held.finish(Ending(status="failed", message="The worker failed. Its log has the cause."))
+                await held.finish(
+                    Ending(status="failed", message="The worker failed. Its log has the cause.")
+                )
         finally:
             self._holder.forget(held)
 

@@ -1,5 +1,5 @@
 -- Giving a call its one outcome.
--- Uses: events, pools, quotas, records, waking
+-- Uses: events, journal, pools, quotas, records, waking
 
 -- Take the call's open approval off every list and screen.
 local function close_approval(call, approval, state)
@@ -73,6 +73,7 @@ local function conclude(call, reason, more)
   end
 
   if call.run then report_to_run(call, outcome) end
+  if call.execution then report_to_execution(call, outcome) end
   ring_waiters(call, 'outcome', outcome)
   if call.holder and call.holder ~= more.reporter then
     ring_client(load_client(call.pool, call.holder), 'ended', call.id)

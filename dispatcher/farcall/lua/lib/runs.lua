@@ -1,6 +1,6 @@
 -- A session's runs, messages and feed. Only the first of its open runs is ever woken or held.
 -- A worker holds a run while the run's `fence` is that worker's token.
--- Uses: cancelling
+-- Uses: executions
 
 local FEED_ENTRIES, KEPT_MESSAGES = 2000, 1000
 
@@ -86,7 +86,8 @@ end
 
 local function cancel_calls(run, by)
   for _, id in ipairs(redis.call('SMEMBERS', run_calls_key(run.id))) do
-    local call = load_call(id)
+    local call, execution = load_call(id), load_execution(id)
+    if execution then stop_execution(execution, 'cancelled', 'The run was cancelled.') end
     if call then cancel(call, by) else redis.call('SREM', run_calls_key(run.id), id) end
   end
 end

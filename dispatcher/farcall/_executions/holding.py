@@ -1,0 +1,175 @@
+"""Executions, from the workers' side: the fenced hold under which a script runs."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import asdict
+from secrets import token_hex
+from typing import Any, NoReturn
+
+import orjson
+
+from farcall._authorization import Ask
+from farcall._core import Core
+from farcall._errors import Fenced
+from farcall._executions.naming import tool_at
+from farcall._executions.records import Ending, Script
+from farcall._redis.connections import Argument
+from farcall._submission import CallOptions, Request
+from farcall._views import View
+
+_RELEASED = "The execution has ended, or another worker has it."
+
+
+class HeldExecution:
+    """An execution that this worker holds. Once it does not, every write and call raises `Fenced`."""
+
+    def __init__(self, core: Core, partition: int, fence: str, reply: list[Any]) -> None:
+        execution_id, script, started_ms, lease_ms, fields = reply
+        self.id: str = execution_id.decode()
+        self.script = Script.model_validate_json(script)
+        self.started_ms = self.now_ms = int(started_ms)
+        """`now_ms` is Redis's clock at the last write."""
+        self.called = {int(each[5:]) for each in fields if each.startswith(b"call:")}
+        """The requests whose calls an earlier holder made."""
+        self.news = asyncio.Event()
+        """Set when the journal may have grown."""
+        self.lost = asyncio.Event()
+        self.entries = 0
+        """How many of the journal's entries have been read."""
+        self.partition = partition
+        self._core = core
+        self._fence = fence
+        self._lease = lease_ms / 1000
+
+    async def hold(self) -> NoReturn:
+        """Keep the lease until cancelled, or raise `Fenced`."""
+        while True:
+            try:
+                async with asyncio.timeout(self._lease / 4):
+                    await self.lost.wait()
+                raise Fenced(_RELEASED)
+            except TimeoutError:
+                await self._write("renew")
+
+    # Each of these returns the journal's entries that have not been read.
+
+    async def read(self) -> list[bytes]:
+        return await self._write("read")
+
+    async def wait(self, progress: bytes) -> list[bytes]:
+        """Tell followers that the script can do no more until it has an answer."""
+        return await self._write("wait", progress)
+
+    async def park(self, timer_ms: int | None) -> list[bytes]:
+        """Let go of it until an answer comes or the timer is due, unless an answer has come already."""
+        return await self._write("park", timer_ms or "")
+
+    # The script's requests. Each is safe to make again in a replay.
+
+    async def view(self) -> View:
+        if not self._core.host.synced:
+            await self._core.host.sync()
+        return await self._core.views.fresh(self.script.session)
+
+    async def call(self, number: int, view: View, path: str, arguments: str) -> None:
+        """Call the tool at `api.<path>`. Its outcome goes to the journal in the step that ends it."""
+        script, core = self.script, self._core
+        own = script.owner.tools if script.owner else {}
+        tool = tool_at(path, lambda name: name in own or view.target(name) is not None)
+        options: CallOptions = {
+            "key": f"{self.id}/{number}",
+            "user": script.user,
+            "client": script.owner.id if script.owner and tool in own else None,
+            "run_timeout": script.run_timeout,
+            "approval_timeout": script.approval_timeout,
+        }
+        request = Request(core.node, script.session, tool, arguments, script.caller, options)
+        call = request.call
+        call["execution"], call["slot"], call["fence"] = self.id, str(number), self._fence
+        if script.context:
+            call["context"] = orjson.dumps(script.context).decode()
+        if (stated := own.get(tool)) and stated.ask:
+            call["asks"] = orjson.dumps([asdict(Ask("tool_metadata", stated.ask))]).decode()
+        if stated and stated.labels:
+            call["own_labels"] = " ".join(stated.labels)
+        if core.has_hook:
+            call["waiters"] = core.node.id
+        await core.submitter.submit(request)
+
+    async def ask_service(self, number: int, request: dict[str, Any]) -> None:
+        await self._write("service", number, orjson.dumps(request))
+
+    async def use_cache(self, number: int, operation: str, name: str, value: str, ttl_ms: int) -> None:
+        await self._write("cache", number, operation, name, value, ttl_ms)
+
+    async def fire_timer(self, number: int) -> None:
+        await self._write("answer", number, b'"value":null')
+
+    async def refuse(self, number: int, message: str) -> None:
+        await self._write("answer", number, b'"error":' + orjson.dumps(message))
+
+    # Each of these ends the hold, and so raises `Fenced`.
+
+    async def release(self) -> None:
+        """Have another worker go on with it now."""
+        await self._write("release")
+
+    async def finish(self, ending: Ending, progress: bytes = b"[]") -> None:
+        await self._write("finish", ending.status, orjson.dumps(dict(ending)), progress)
+
+    async def _write(self, write: str, *inputs: Argument) -> list[bytes]:
+        reply = await self._core.node.run(
+            "write_execution", self.partition, self.id, self._fence, self.entries, write, *inputs
+        )
+        if reply[0] == b"released":
+            raise Fenced(_RELEASED)
+        self.now_ms, self.entries = int(reply[1]), self.entries + len(reply[2])
+        return list(reply[2])
+
+
+class Holder:
+    """One worker's access to executions. `on_due` is told in which partition one needs a worker."""
+
+    def __init__(self, core: Core, on_due: Callable[[int], None]) -> None:
+        self._core = core
+        self._node = node = core.node
+        self._on_due = on_due
+        self._held: set[HeldExecution] = set()
+        node.doorbells[b"execution_due"] = self._due
+        node.doorbells[b"execution_news"] = self._news
+        node.doorbells[b"execution_ended"] = self._ended
+
+    @property
+    def partitions(self) -> range:
+        return self._node.layout.partitions
+
+    async def enlist(self, partition: int) -> None:
+        """Say that this process runs scripts. Call it, or `take`, every few seconds."""
+        await self._node.run("take_execution", partition, self._node.id, "")
+
+    async def take(self, partition: int) -> HeldExecution | None:
+        """An execution that needs a worker, if there is one. The caller must `forget` it."""
+        fence = token_hex(12)
+        reply = await self._node.run("take_execution", partition, self._node.id, fence)
+        if not reply:
+            return None
+        held = HeldExecution(self._core, partition, fence, reply)
+        self._held.add(held)
+        return held
+
+    def forget(self, held: HeldExecution) -> None:
+        self._held.remove(held)
+
+    def _due(self, _: str, execution_id: str, __: bytes) -> None:
+        if (partition := self._node.layout.partition_of_id(execution_id)) is not None:
+            self._on_due(partition)
+
+    def _news(self, _: str, execution_id: str, __: bytes) -> None:
+        for held in self._held:
+            if held.id == execution_id:
+                held.news.set()
+
+    def _ended(self, _: str, execution_id: str, __: bytes) -> None:
+        for held in self._held:
+            if held.id == execution_id:
+                held.lost.set()
