@@ -103,13 +103,13 @@ class Exchange(Response):
         )
 
     async def _follow(self, run: Run, transcript: Transcript, changed: asyncio.Event) -> BaseEvent:
-        cursor = None
+        cursor: str | None = None
         while True:
             changed.clear()
             self._visit.changed.clear()
             self._check_open()
             # Read before the feed, so that the text which came before these calls is sent before them.
-            idle = cursor and not transcript.writing
+            idle = cursor is not None and not transcript.writing
             calls = await self._chat.open_calls(self._session, run.id) if idle else []
             events = await self._chat.read(self._session, cursor)
             for event in events:
