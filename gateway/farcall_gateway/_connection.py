@@ -69,6 +69,7 @@ class Connection:
         except TimeoutError:
             pass  # `dismiss` ended the reading.
         except FarcallError as error:
+            self._reading = None  # It has ended, so there is nothing to break off.
             self._refuse(error)
         finally:
             self._reading = None
