@@ -1,0 +1,28 @@
+"""The worker in `farcall demo` and `farcall dev`."""
+
+import re
+import sys
+
+from farcall_client import Client
+from farcall_gateway import mint_token
+
+WITHOUT_EXTRA = (
+    "import sys; sys.modules.update(arq=None, pydantic_ai=None); import farcall_cli; farcall_cli.main()"
+)
+
+
+async def test_without_the_workers_extra_the_demo_runs_and_the_worker_says_what_to_install(shell):
+    code, out, _ = await shell.spawn(sys.executable, "-c", WITHOUT_EXTRA, "demo").ended()
+    assert code == 0 and "plain calls from this process" in out
+    code, _, err = await shell.spawn(sys.executable, "-c", WITHOUT_EXTRA, "worker", "--model", "test").ended()
+    assert code == 2 and "farcall[workers]" in err
+
+
+async def test_on_fakeredis_devs_scripted_agent_answers_with_the_sample_tool(shell):
+    dev = shell.start("dev", "--port", 0, PATH=str(shell.folder))
+    await dev.prints("Bearer")
+    assert "fakeredis" in dev.out and "a scripted stand-in" in dev.out
+    url, secret = re.search(r"http://127.0.0.1:\d+", dev.out)[0], re.search("FARCALL_SECRET=(.*)", dev.out)[1]
+    token = mint_token(secret, user="you", session="sample", scopes=["chat"])
+    async with Client(url, token, connect_timeout=30) as client:
+        assert re.match(r'get_time returned "\d{4}-', await client.chat.ask("What time is it?"))
