@@ -61,7 +61,7 @@ async def now_ms(node: Node) -> int:
     return int(seconds) * 1000 + int(microseconds) // 1000
 
 
-async def everywhere(node: Node, command: str, key: str, *rest: str | int, **parts: str) -> list[Any]:
+async def everywhere(node: Node, command: str, key: str, /, *rest: str | int, **parts: str) -> list[Any]:
     """One command's reply from each partition."""
     layout = node.layout
     return await asyncio.gather(
