@@ -205,9 +205,8 @@ class Presence:
         elif kind == b"review":
             case = await self._case(*facts)
             judgement, seen = orjson.dumps(judge(case)), case.call.get("approvals", "")
-            await self._node.run(
-                "review", self.partition, call_id, seen, judgement, "" if claiming else self.holder
-            )
+            go_on_to = "" if claiming else self.holder
+            await self._node.run("review", self.partition, call_id, seen, judgement, go_on_to, self.holder)
 
     def start(self, call_id: str, order: bytes) -> None:
         schema, _, frame = order.partition(b" ")

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import orjson
 
-from farcall._errors import FarcallError, StateLost, UnknownCall
+from farcall._errors import FarcallError, Overloaded, StateLost, Unavailable, UnknownCall
 from farcall._log import get_logger
 from farcall._node import Node
 from farcall._outcome import Progress
@@ -89,8 +89,7 @@ class Waiters:
             self._settle(waiter, reply)
             return await waiter.outcome()
         except FarcallError as error:
-            error.call_id = call_id
-            raise
+            raise failed_wait(error, call_id) from None
         finally:
             self.remove(waiter)
 
@@ -114,8 +113,7 @@ class Waiters:
                 "wait", waiter.partition, waiter.call_id, "", self._node.id
             )
         except FarcallError as error:
-            error.call_id = waiter.call_id
-            waiter.end(error)
+            waiter.end(failed_wait(error, waiter.call_id))
         else:
             if reply[0] == b"ended":
                 waiter.end(reply[1])
@@ -156,9 +154,8 @@ class Waiters:
         try:
             reply = await self._node.run("wait", waiters[0].partition, call_id, "", self._node.id)
         except FarcallError as error:
-            error.call_id = call_id
             for waiter in waiters:
-                waiter.end(error)
+                waiter.end(failed_wait(error, call_id))
         else:
             for waiter in waiters:
                 self._settle(waiter, reply)
@@ -170,6 +167,14 @@ class Waiters:
     def _on_progress(self, _: str, call_id: str, progress: bytes) -> None:
         for waiter in self._waiting.get(call_id, ()):
             waiter.report(progress)
+
+
+def failed_wait(error: FarcallError, call_id: str) -> FarcallError:
+    """The error for one who waits. `Overloaded` would say that nothing was stored, but the call may be running."""
+    if isinstance(error, Overloaded):
+        error = Unavailable(str(error), retry_after=error.retry_after)
+    error.call_id = call_id
+    return error
 
 
 def unknown_call(call_id: object) -> UnknownCall:

@@ -8,7 +8,19 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from farcall import Consent, Effect, Outcome, OutcomeGone, Progress, Receipt, Started, Status, UnknownCall
+from farcall import (
+    Consent,
+    Effect,
+    FarcallError,
+    Outcome,
+    OutcomeGone,
+    Progress,
+    Receipt,
+    Started,
+    Status,
+    UnknownCall,
+)
+from farcall._waiting import failed_wait
 from farcall._wire import WireAttachment
 from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
 from farcall_gateway._services import Services
@@ -82,7 +94,8 @@ _CALL: dict[int | str, dict[str, Any]] = {200: {"model": EndedCall}, 202: {"mode
 @router.get("/tools")
 async def list_tools(session: str, who: Who, services: Shared) -> Tools:
     who.require("call", session)
-    return Tools(tools=[ListedTool(**asdict(tool)) for tool in await services.dispatcher.tools(session)])
+    tools = await services.dispatcher.tools(session, caller=who.user)
+    return Tools(tools=[ListedTool(**asdict(tool)) for tool in tools])
 
 
 @router.post("/calls", responses=_CALL, openapi_extra=takes(NewCall))
@@ -145,6 +158,8 @@ async def _answer(services: Services, session: str, call_id: str, seconds: float
             if waiting.done()
             else await services.dispatcher.outcome(call_id, session=session)
         )
+    except FarcallError as error:
+        raise failed_wait(error, call_id) from None
     finally:
         waiting.cancel()
         draining.cancel()

@@ -4,6 +4,7 @@ import pytest
 
 from farcall import Verdict
 from tests.calls.tools import Counted, departed, ending, history
+from tests.harness import eventually
 
 DRAFTS = """
 rules:
@@ -155,3 +156,60 @@ async def test_no_route_goes_around_a_required_authorizer(any_stack):
     assert (await http.post("/v1/sessions/s1/calls", json={"tool": "pay"})).json()[
         "reason"
     ] == "authorizer_missing"
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+async def test_a_tab_that_policy_refuses_cannot_end_a_call_that_is_allowed_in_another(any_stack, reloads):
+    any_stack.configure(offer_timeout=0.05, lease=600)
+    await any_stack.apply_policy(DRAFTS)
+    inbox = await any_stack.raw_client(tools=["ui.set"], context={"page": "/inbox"})
+    tab = {"tools": ["ui.set"], "context": {"page": "/drafts"}, "client": "drafts"}
+    drafts, dispatcher = await any_stack.raw_client(**tab), await any_stack.dispatcher(caller="editor")
+    call_id = await dispatcher.submit("s1", "ui.set")
+    if reloads:
+        await drafts.close()
+        await eventually(lambda: only_one_client(dispatcher))
+
+    assert (await inbox.claim(call_id))["type"] == "refused"
+    assert await dispatcher.outcome(call_id) is None
+
+    if reloads:
+        drafts = await any_stack.raw_client(**tab)
+    for _ in range(2):  # Between two offers, the other tab has had its turn.
+        await drafts.expect("offer", call_id=call_id)
+    await drafts.finish(await drafts.claim(call_id))
+    assert (await dispatcher.wait(call_id)).receipt.client == "drafts"
+    assert await frames_so_far(inbox) == []
+
+
+async def test_the_tab_in_focus_decides_a_call_that_is_allowed_nowhere_yet(any_stack):
+    any_stack.configure(offer_timeout=600)
+    await any_stack.apply_policy(DRAFTS)
+    inbox = await any_stack.raw_client(tools=["ui.set"], context={"page": "/inbox"})
+    drafts = await any_stack.raw_client(tools=["ui.set"], context={"page": "/drafts"})
+    dispatcher = await any_stack.dispatcher(caller="editor")
+    call_id = await dispatcher.submit("s1", "ui.set")
+
+    async def move_and_let_the_other_claim(page):
+        await drafts.send({"type": "context", "context": {"page": page}})
+        await frames_so_far(drafts)
+        assert (await inbox.claim(call_id))["type"] == "refused"
+
+    await move_and_let_the_other_claim("/drafts/2")
+    assert await dispatcher.outcome(call_id) is None
+    await move_and_let_the_other_claim("/settings")
+    assert ending(await dispatcher.wait(call_id)) == ("denied", "no", "no_rule")
+
+
+async def only_one_client(dispatcher):
+    return len(await dispatcher.clients("s1")) == 1
+
+
+async def test_an_agent_over_http_is_listed_only_the_tools_that_policy_could_allow_it(stack):
+    await stack.apply_policy(
+        "rules: [{tool: read, decision: allow}, {tool: pay, caller: shop, decision: ask}]"
+    )
+    await stack.raw_client(tools=["read", "pay"])
+    for caller, names in (("shop", ["pay", "read"]), ("helper", ["read"])):
+        http = await stack.http(token=stack.token(user=caller, scopes=["call"]))
+        assert [tool["name"] for tool in (await http.get("/v1/sessions/s1/tools")).json()["tools"]] == names

@@ -123,10 +123,8 @@ class Calls(RuleBasedStateMachine):
         record, before = self.record(call_id), self.judged[call_id]
         seen = record.get("approvals", "")
         judgement = self.judgement(call_id, "allow" if seen and decision == "direct" else decision, holder)
-        if (
-            self.run("review", call_id, seen, judgement, holder, again=lambda _, second: second == "stale")
-            == "stale"
-        ):
+        inputs = (call_id, seen, judgement, holder, holder)
+        if self.run("review", *inputs, again=lambda _, second: second == "stale") != "reviewed":
             self.judged[call_id] = before
 
     @rule(index=recent, holder=holders)
@@ -256,7 +254,7 @@ def test_the_table_allows_only_what_the_scripts_do(connection):
         ["ask", yes, ("take_back", 0, "revoke")],
         ["allow", wait],
         ["allow", ("cancel", 0)],
-        ["allow", ("review", 0, "deny", "h1")],
+        ["allow", ("apply_policy",), ("review", 0, "deny", "h1")],
         ["allow", ("review", 0, "ask", "h1")],
         ["allow", ("claim", 0, "h1"), ("finish", 0, "h1", "ok", True)],
         ["direct", ("finish", 0, "h1", "handler_error", True)],
