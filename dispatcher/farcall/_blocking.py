@@ -11,6 +11,18 @@ from farcall._dispatcher import Dispatcher
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_NOT_OPEN = "The dispatcher is not open in this process. Use `with BlockingDispatcher(...)`."
+
+
+async def _stop_loop() -> None:
+    """First let other threads' work end, with an error if need be, so that none of them hangs."""
+    for _ in range(2):
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in (await asyncio.wait(others, timeout=1))[1]:
+                task.cancel()
+    await asyncio.sleep(0)  # A task that has just ended tells its thread in the next tick.
+    asyncio.get_running_loop().stop()
+
 
 def _blocking(
     method: Callable[Concatenate[Dispatcher, P], Coroutine[Any, Any, T]],
@@ -32,6 +44,7 @@ class BlockingDispatcher:
         self.dispatcher = Dispatcher(redis_url, **options)
         """Use its `guarded` before opening, and make those calls through `call`."""
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._handing_over = threading.Lock()
 
     def __enter__(self) -> Self:
         if self._running:
@@ -55,25 +68,26 @@ class BlockingDispatcher:
     async def _close(self) -> None:
         await asyncio.sleep(0)  # An interrupted call is cancelled first, so that it can still tell Redis.
         await self.dispatcher.__aexit__()
-        if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=1)  # Other threads' waits end with an error, and do not hang.
 
     def _stop(self) -> None:
         if self._running:
-            (loop, thread), self._running = self._running, None
-            loop.call_soon_threadsafe(loop.stop)
+            with self._handing_over:
+                (loop, thread), self._running = self._running, None
+            asyncio.run_coroutine_threadsafe(_stop_loop(), loop)
             thread.join()
             loop.close()
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if not self._running or not self._running[1].is_alive():
-            raise RuntimeError(
-                "The dispatcher is not open in this process. Use `with BlockingDispatcher(...)`."
-            )
-        loop, thread = self._running
+        running = self._running
+        if not running or not running[1].is_alive():
+            raise RuntimeError(_NOT_OPEN)
+        loop, thread = running
         if thread is threading.current_thread():
             raise RuntimeError("A callback runs on the dispatcher's own thread, and cannot block on it.")
-        future = asyncio.run_coroutine_threadsafe(work(), loop)
+        with self._handing_over:  # Work that reached a loop as it stopped would never end.
+            if self._running is not running:
+                raise RuntimeError(_NOT_OPEN)
+            future = asyncio.run_coroutine_threadsafe(work(), loop)
         try:
             return future.result()
         finally:

@@ -9,6 +9,7 @@ import orjson
 
 from farcall._declarations import read_declaration
 from farcall._documents import Documents, PolicyInForce
+from farcall._errors import Unavailable
 from farcall._node import Node
 from farcall._schemas import Schema, compile_schema
 from farcall._tools import Tool
@@ -140,9 +141,14 @@ class Views:
     async def fresh(self, session: str) -> View:
         """A view that was read after this was called."""
         read = self._unsent.get(session)
-        if read is None:
+        if read is None or read.done():  # Closing can cancel one before its first step.
             read = self._unsent[session] = self._node.tasks.spawn(self._read(session))
-        return await asyncio.shield(read)
+        try:
+            return await asyncio.shield(read)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise Unavailable("The dispatcher was closed.") from None
 
     async def _read(self, session: str) -> View:
         del self._unsent[session]  # whoever asks from now on may know of a change that this read misses

@@ -24,7 +24,10 @@ if keyed then
   local id, request, status = string.match(keyed, '^(%S+) (%S+) ?(%S*)$')
   if request ~= call.request then return { 'key_conflict', id } end
   local original = status == '' and load_call(id)
-  if original and call.waiters and add_waiter(original, call.waiters) then save_call(original) end
+  if original and call.waiters and add_waiter(original, call.waiters) then
+    -- A full Redis must still name the call. Its waiter then registers through `wait`.
+    redis.pcall('SET', call_key(id), cjson.encode(original))
+  end
   return { 'existing', id, status }
 end
 if view ~= '' and view ~= table.concat({ policy_stamp, revision or '', host_revision or '', labels or '' }, '|') then

@@ -10,5 +10,8 @@ if not is_open(call) then
   local outcome = redis.call('LINDEX', outcome_key(id), 0)
   return outcome and { 'ended', outcome } or { 'unknown_call' }
 end
-if add_waiter(call, node) then save_call(call) end
+if add_waiter(call, node) then
+  redis.call('DEL', call_key(id)) -- deleting first lets a full Redis go on with the script
+  save_call(call)
+end
 return { 'open', call.state, redis.call('HGET', payload_key(id), 'progress') or '', call.approval or '' }
