@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farcall import Consent, InvalidTool
+from farcall import Consent, Dispatcher, InvalidTool
 from farcall_client import Call
 from tests.approvals.rig import ALLOW, how
 from tests.harness import PATIENCE, eventually
@@ -106,3 +106,17 @@ async def test_a_function_that_is_cancelled_while_it_waits_for_a_thread_never_ru
     release.set()
     await busy
     assert (how(await dispatcher.wait(call_id)), runs) == (("failed", "handler_cancelled"), [])
+
+
+async def test_a_lost_hosts_function_is_listed_by_no_process(stack):
+    stack.configure(lease=2)
+    await stack.gateway()
+    host, agent = Dispatcher(stack.redis_url, namespace=stack.namespace), await stack.dispatcher()
+    host.guarded(name="refund")(lambda: None)
+    async with host:
+        assert [tool.name for tool in await agent.tools("s1")] == ["refund"]
+
+    async def unlisted():
+        return not await agent.tools("s1")
+
+    await eventually(unlisted)

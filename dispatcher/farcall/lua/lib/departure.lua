@@ -59,6 +59,7 @@ local function lose(pool, client)
   redis.call('ZREM', leases_key(), pool .. ' ' .. client.holder)
   redis.call('HSET', client_key(pool, client.holder), 'lost', 1)
   emit_client('client_lost', pool, client)
+  revise(pool)
   each_open_call(pool, function(call)
     if call.holder == client.holder and not is_visitor(call.holder) then abandon(call, 'client_lost') end
   end)
