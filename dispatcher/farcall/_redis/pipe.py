@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from hashlib import sha1
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -31,6 +32,7 @@ log = get_logger("farcall.redis")
 
 Prepare = Callable[[AbstractConnection, Server], Awaitable[None]]
 
+_SCRIPTS_AT_ONCE = 6
 _MAX_WAITING = 100_000
 _NO_WORDS = Words(())
 
@@ -110,7 +112,7 @@ class Pipe:
                 raise exceptions.ConnectionError(f"this server needs a redis+{server.mode}:// URL")
             if server.role == "replica":
                 raise exceptions.ConnectionError("this server is a replica")
-            await ask(connection, *(("SCRIPT", "LOAD", script) for script in self._scripts))
+            await self._load_scripts(connection)
             if self._prepare:
                 await self._prepare(connection, server)
             self.connected = True
@@ -121,6 +123,17 @@ class Pipe:
                     group.create_task(self._watch())
             finally:
                 self.connected = False
+
+    async def _load_scripts(self, connection: AbstractConnection) -> None:
+        """Only those that Redis lacks, a few at a time: all of them at once would look like silence on a slow link."""
+        if not self._scripts:
+            return
+        digests = [sha1(script.encode(), usedforsecurity=False).hexdigest() for script in self._scripts]
+        [known] = await ask(connection, ("SCRIPT", "EXISTS", *digests))
+        missing = [script for script, loaded in zip(self._scripts, known, strict=True) if not loaded]
+        for start in range(0, len(missing), _SCRIPTS_AT_ONCE):
+            some = missing[start : start + _SCRIPTS_AT_ONCE]
+            await ask(connection, *(("SCRIPT", "LOAD", script) for script in some))
 
     async def _write(self, connection: AbstractConnection) -> None:
         # Sending on a closed connection would silently open another, whose replies nobody has counted.
