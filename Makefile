@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test bench check check-browser lock servers test-redis-py-8
+.PHONY: demo dev install test bench check check-browser lock servers test-redis-py-8 chaos soak schemathesis
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -22,6 +22,13 @@ test: $(VENV)/.everything
 # Run nothing else meanwhile. `make bench ARGS=--help` lists the options.
 bench: $(VENV)/.everything
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Each takes about a quarter of an hour. See docs/faults.md.
+chaos: $(VENV)/.everything
+	$(BIN)/python -m chaos run $(ARGS)
+
+soak: $(VENV)/.everything
+	$(BIN)/python -m chaos soak $(ARGS)
 
 # Valkey and Redis 8, for tests/redis. They come from conda-forge, so this needs micromamba.
 servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
@@ -43,6 +50,13 @@ test-redis-py-8: .venv-redis-py-8/.installed
 	$(@D)/bin/python -m pip --disable-pip-version-check install -q --no-compile -c $(@D)/constraints.txt \
 		-e . 'redis==8.*' pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
+
+# It pins a jsonschema-rs that is older than the product's, so it has an environment of its own.
+schemathesis: .venv-schemathesis/bin/schemathesis
+
+.venv-schemathesis/bin/schemathesis:
+	$(PYTHON) -m venv .venv-schemathesis
+	.venv-schemathesis/bin/python -m pip --disable-pip-version-check install -q schemathesis==4.32.5
 
 check: $(VENV)/.everything check-browser
 	$(PIP) check

@@ -23,7 +23,8 @@ async def test_no_reader_stays_on_a_master_that_was_demoted_behind_one_address(
     await stack.client(tools={"echo": echo})
     dispatcher = await stack.dispatcher()
 
-    old.ask("WAIT", 1, 1000)
+    old.ask("SET", "caught-up", 1)
+    await asyncio.to_thread(until, lambda: new.ask("GET", "caught-up"), "the replica to catch up")
     new.ask("REPLICAOF", "NO", "ONE")
     address.retarget(new.url)
     old.ask("CONFIG", "SET", "masterauth", "so-that-it-never-catches-up")
@@ -32,3 +33,15 @@ async def test_no_reader_stays_on_a_master_that_was_demoted_behind_one_address(
     async with asyncio.timeout(PATIENCE):
         await dispatcher.wait_for_client("s1")
         assert (await dispatcher.call("s1", "echo")).status == "succeeded"
+
+
+async def test_a_new_connection_sends_no_script_that_redis_has(make_stack, own_redis):
+    """They come to most of a megabyte, which a slow link could not carry before it counted as silent."""
+    server = own_redis()
+    stack = await make_stack(server)
+    await stack.dispatcher()
+    server.ask("CONFIG", "RESETSTAT")
+
+    await stack.dispatcher()
+
+    assert server.ask("INFO", "stats")["total_net_input_bytes"] < 100_000

@@ -21,7 +21,7 @@ def free_port():
 class Process:
     """A running command. Its output goes to the file `log`, and it inherits no FARCALL_* variable."""
 
-    def __init__(self, command, log, env=None):
+    def __init__(self, command, log, env=None, *, detached=False):
         self.command = [str(part) for part in command]
         self.log = log
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("FARCALL_")}
@@ -33,6 +33,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
+                start_new_session=detached,
             )
         self.pid = self._popen.pid
 
@@ -76,9 +77,9 @@ class Process:
         self.resume()
         return await self.wait()
 
-    async def wait(self):
+    async def wait(self, patience=PATIENCE):
         """The exit code."""
-        return await asyncio.to_thread(self._popen.wait, PATIENCE)
+        return await asyncio.to_thread(self._popen.wait, patience)
 
     async def until(self, check, what=None):
         """Like `eventually`, but fails at once, with the output, if the process exits."""

@@ -20,6 +20,7 @@ class RedisServer:
     """A real server. Keywords are its configuration, with `_` for `-`. It keeps its port and directory."""
 
     real = True
+    detached = False
 
     def __init__(self, directory, *, program="redis-server", **config):
         self.directory = directory
@@ -38,7 +39,7 @@ class RedisServer:
 
     def start(self):
         """Return once it has loaded its data and answers."""
-        self.process = Process(self.command(), self.directory / "server.log")
+        self.process = Process(self.command(), self.directory / "server.log", detached=self.detached)
         deadline = time.monotonic() + PATIENCE
         while not self._answers():
             self.process.require_alive()

@@ -1,0 +1,89 @@
+"""`python -m chaos run` and `python -m chaos soak`. Each exits with 1 if a promise was broken."""
+
+import shutil
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+from typing import Annotated
+
+import typer
+import uvloop
+
+from chaos.checker import Violation
+from chaos.mutants import MUTANTS
+from chaos.run import Report, run
+from chaos.soak import MIB, soak
+from chaos.world import Cast
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command("run")
+def run_command(
+    seed: int = 1,
+    calls: int = 100_000,
+    faults: int = 200,
+    rate: Annotated[float, typer.Option(min=1, help="Calls a second.")] = 300,
+    minutes: Annotated[float, typer.Option(help="When to give up.")] = 30,
+    recovery: Annotated[float, typer.Option(help="Seconds within which calls must flow again.")] = 5,
+    mutant: Annotated[str | None, typer.Option(help=f"A broken build: {', '.join(MUTANTS)}.")] = None,
+) -> None:
+    """Make calls under faults, and check the promises."""
+    if mutant not in (None, *MUTANTS):
+        raise typer.BadParameter(f"The mutants are {', '.join(MUTANTS)}.")
+    directory, began, cast = _directory(), time.monotonic(), Cast(rate=rate, mutant=mutant, detached=True)
+    report = uvloop.run(run(directory, cast, seed=seed, calls=calls, faults=faults, seconds=minutes * 60))
+    print(f"seed {seed}, {time.monotonic() - began:.0f} s")
+    print(f"{report.faults.total()} faults: {_listed(report.faults)}")
+    if times := sorted(report.recoveries):
+        middle, (worst, name) = median(seconds for seconds, _ in times), times[-1]
+        print(f"{len(times)} recoveries: median {middle:.2f} s, longest {worst:.2f} s ({name})")
+    report.violations += [Violation("slow recovery", name, f"{s:.2f} s") for s, name in times if s > recovery]
+    _finish(report, directory)
+
+
+@app.command("soak")
+def soak_command(
+    seed: int = 1,
+    minutes: float = 15,
+    rate: Annotated[float, typer.Option(min=1, help="Calls a second.")] = 300,
+) -> None:
+    """Make calls with no faults, and check that memory is flat and that Redis empties."""
+    directory, cast = _directory(), Cast(rate=rate, retention=30, durable=False, detached=True)
+    report = uvloop.run(soak(directory, cast, seed=seed, seconds=minutes * 60))
+    for name, (early, late) in report.memory.items():
+        print(f"{name}: {early / MIB:.1f} MiB, then {late / MIB:.1f} MiB")
+    for when, (size, keys) in report.redis.items():
+        print(f"Redis {when}: {size / MIB:.1f} MiB in {keys} keys")
+    _finish(report, directory)
+
+
+def _directory() -> Path:
+    directory = Path(tempfile.mkdtemp(prefix="farcall-chaos-"))
+    print(f"Journals and logs are in {directory}, and stay there if the run fails.", flush=True)
+    return directory
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+
+def _finish(report: Report, directory: Path) -> None:
+    print(f"{report.statuses.total()} calls: {_listed(report.statuses)}; and {report.runs} agent runs")
+    rules = Counter(each.rule for each in report.violations)
+    print(f"Violations: {_listed(rules) or 'none'}")
+    for rule in rules:
+        for each in [each for each in report.violations if each.rule == rule][:5]:
+            print(f"  {rule}: {each.subject} {each.detail}")
+    if rules:
+        raise typer.Exit(1)
+    shutil.rmtree(directory)
+
+
+# So that the run ends its processes first.
+for number in (signal.SIGTERM, signal.SIGHUP):
+    signal.signal(number, signal.default_int_handler)
+app()

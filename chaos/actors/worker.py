@@ -1,0 +1,39 @@
+"""A worker whose scripted model pays once for each message, with the message's text as the payment's key."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+
+from pydantic_ai.messages import ModelMessage, UserPromptPart
+from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
+
+from chaos.actors.role import Role, play
+from chaos.journal import Journal
+from farcall import FarcallError
+from farcall_workers import Agent, Worker
+
+
+async def _model(messages: list[ModelMessage], _: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
+    await asyncio.sleep(0.2)  # so that faults also land inside a step
+    last = messages[-1].parts[-1]
+    if isinstance(last, UserPromptPart):
+        yield {0: DeltaToolCall("pay", json.dumps({"key": last.content}))}
+    else:
+        yield "Done."
+
+
+async def main(role: Role, journal: Journal) -> None:
+    agent = Agent(FunctionModel(stream_function=_model), max_history_chars=2000, run_timeout=20)
+    while True:
+        try:
+            async with Worker(agent):
+                journal.write("ready")
+                await asyncio.Future()
+        except FarcallError as error:
+            if not error.retryable:
+                raise
+            await asyncio.sleep(0.5)  # It was started during an outage.
+
+
+if __name__ == "__main__":
+    play(main)
