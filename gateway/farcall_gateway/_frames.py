@@ -23,7 +23,15 @@ log = get_logger("farcall.gateway")
 
 _IN_FLIGHT = 512
 _ABOUT_CALLS = (wire.Result, wire.Claim, wire.Report, wire.Interrupted)
-_ANSWERED = ("decide", "list_consents", "revoke_consent", "send_message", "read_run", "cancel_run")
+_ANSWERED = (
+    "decide",
+    "list_consents",
+    "revoke_consent",
+    "follow_chat",
+    "send_message",
+    "read_run",
+    "cancel_run",
+)
 """The requests that a client repeats when told to. `declare` is not one: it must keep its order with `context`."""
 
 

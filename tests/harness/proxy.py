@@ -110,7 +110,7 @@ class Proxy:
     async def _pump(self, link, reader, writer, passes):
         with contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
-                if not link.swallowing and passes(link, data):
+                if not link.swallowing and passes(link, data) and not writer.is_closing():
                     writer.write(data)
                     await writer.drain()
         if not link.swallowing:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
@@ -21,6 +21,7 @@ _WAIT_SECONDS = 5.0
 # A frozen tab cannot end its own response, and would keep one of the browser's six connections for ever.
 _STREAM_SECONDS = 20.0
 _EVENTS = "text/event-stream"
+_ANSWERS_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {_EVENTS: {}}}}
 _HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
 
 Position = Annotated[int, Query(ge=0, lt=2**53)]
@@ -39,7 +40,7 @@ def router(services: Services) -> APIRouter:
         handle, _, data = (await read_body(request, _HANDLE_BYTES + limit)).partition(b"\n")
         return handle, data
 
-    @routes.post("/open")
+    @routes.post("/open", response_class=Response, responses=_ANSWERS_EVENTS)
     async def open_channel(request: Request) -> Response:
         """Send `hello`. The events are the channel's handle, unless it is refused, and the first message."""
         try:
@@ -58,7 +59,7 @@ def router(services: Services) -> APIRouter:
         named = b"event: channel\ndata: %b\n\n" % handle.encode() if handle else b""
         return Response(named + _events(0, [message]), 200, _HEADERS, _EVENTS)
 
-    @routes.post("/read")
+    @routes.post("/read", response_class=Response, responses=_ANSWERS_EVENTS)
     async def read(
         request: Request, after: Position, mode: Literal["stream", "once", "now"] = "stream"
     ) -> Response:
