@@ -125,9 +125,13 @@ async def test_a_thousand_parked_runs_hold_no_slot_and_outlive_a_deploy(rig, sta
     waiting = list(runs)
 
     async def all_are(state):
-        while waiting and await rig.state(runs[waiting[-1]], waiting[-1]) == state:
+        while waiting:
+            run = await dispatcher.chat.run(waiting[-1], runs[waiting[-1]])
+            if run.state != state:
+                assert not run.ended, run
+                return False
             waiting.pop()
-        return not waiting
+        return True
 
     await eventually(lambda: all_are("parked"), timeout=180, what="twenty slots to park a thousand runs")
     assert await old.stop() == 0
