@@ -128,9 +128,9 @@ class Queue:
             try:
                 await action()
                 self._reachable = True
-            except (RedisError, OSError) as error:
+            except Exception as error:  # Whatever arq raises, the worker must go on draining.
                 if self._reachable:
-                    log.warning("queue_unreachable", cause=str(error))
+                    log.warning("queue_unreachable", cause=repr(error))
                 self._reachable = False
                 # An error in arq's `start_jobs` loses one of its slots for good.
                 self._retired.update(self._arq.tasks.values())
