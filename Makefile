@@ -23,7 +23,7 @@ test: $(VENV)/.everything
 bench: $(VENV)/.everything
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# Each takes about a quarter of an hour. See docs/faults.md.
+# These take about 6 and 25 minutes. See docs/faults.md.
 chaos: $(VENV)/.everything
 	$(BIN)/python -m chaos run $(ARGS)
 

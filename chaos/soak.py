@@ -14,6 +14,8 @@ from chaos.world import Cast, World
 
 MIB = 1 << 20
 _SAMPLES = 90
+_LONGEST_KEPT = 630
+"""The answers that are kept for an operation's own retry last ten minutes, whatever the retention."""
 _PROCESS_SLACK = 5 * MIB
 _REDIS_SLACK = 2 * MIB
 """Buffers, and Redis's own statistics of each command."""
@@ -49,7 +51,7 @@ async def soak(directory: Path, cast: Cast, *, seed: int, seconds: float) -> Soa
         def fallen(now: tuple[int, int]) -> bool:
             return now[0] <= before[0] + _REDIS_SLACK and now[1] <= before[1] + cast.sessions
 
-        deadline = time.monotonic() + cast.retention + 70
+        deadline = time.monotonic() + cast.retention + _LONGEST_KEPT
         while not fallen(after := await redis_holds()) and time.monotonic() < deadline:
             await asyncio.sleep(1)
         if not fallen(after):

@@ -116,8 +116,8 @@ class World:
         await _at_most(PATIENCE, Tally(self.directory, "auditor-*", "done"))
 
     async def _start_redis(self) -> None:
-        # Redis writes its file before it replies, so SIGKILL loses nothing even with no fsync.
-        durable = {"appendonly": "yes", "appendfsync": "no", "repl_diskless_sync_delay": 0}
+        # Only with `always` does Redis promise to write its file before it replies.
+        durable = {"appendonly": "yes", "appendfsync": "always", "repl_diskless_sync_delay": 0}
         for number in range(2 if self.cast.durable else 1):
             (directory := self.directory / f"redis-{number}").mkdir()
             server = RedisServer(directory, **durable if self.cast.durable else {})

@@ -6,6 +6,7 @@ from chaos.actors.role import Role, play
 from chaos.journal import Journal
 from farcall import Dispatcher, Event
 
+_PAGE = 1000
 _FIELDS = ("type", "call_id", "previous", "state", "reason", "approval_id")
 
 
@@ -21,7 +22,7 @@ async def main(role: Role, journal: Journal) -> None:
         cursor = None
         while True:
             last = role.told("drained")
-            page = await dispatcher.events(cursor, limit=5000)
+            page = await dispatcher.events(cursor, limit=_PAGE)
             cursor, probes = page.cursor, []
             if page.gap:
                 journal.write("gap")
@@ -35,7 +36,7 @@ async def main(role: Role, journal: Journal) -> None:
                     if grant and event.previous == "running":
                         probes.append(take_back(event, grant))
             await asyncio.gather(*probes)
-            if len(page.events) < 5000:
+            if len(page.events) < _PAGE:
                 if last:
                     break
                 await asyncio.sleep(0.5)
