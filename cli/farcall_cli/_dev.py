@@ -110,6 +110,7 @@ async def _run(
         _describe_settings(running, gateway.settings, generated=settings.secret is None)
         add_playground(gateway.app, secret)
         running.facts["Playground"] = f"{running.url}/playground"
+        running.facts["Console"] = f"{running.url}/console"
 
         await parts.enter_async_context(serving(gateway, listener))
         await _ensure_policy(running, gateway)

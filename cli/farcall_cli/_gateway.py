@@ -9,6 +9,7 @@ from farcall._log import get_logger
 from farcall_cli._common import Namespace, RedisUrl, Secret, load_settings
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
 from farcall_cli._serving import LOOPBACK, Origins, Port, listen, run_until_stopped, serving, url_of
+from farcall_cli._telemetry import export_spans
 from farcall_gateway import Gateway, GatewaySettings
 
 log = get_logger("farcall.gateway")
@@ -28,6 +29,7 @@ def gateway(
     settings = load_settings(
         GatewaySettings, redis_url=redis_url, namespace=namespace, secret=secret, origins=origins or None
     )
+    export_spans(settings, "farcall-gateway")
     served = Gateway(settings)
     listener = listen(host, port)
 

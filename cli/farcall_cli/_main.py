@@ -18,6 +18,8 @@ COMMANDS = {
     "approvals": "List, show and answer approvals; revoke grants and consent.",
     "policy": "Check, explain, apply and show policy.",
     "token": "Mint a token.",
+    "ops": "See calls, sessions and events; cancel, disconnect and erase.",
+    "doctor": "Check a deployment.",
 }
 """The command NAME is the Typer `app`, or else the function NAME, of the module `_NAME`."""
 

@@ -1,6 +1,5 @@
 """`farcall worker`."""
 
-import asyncio
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from farcall_cli._agents import Agents, Instructions, Model, make_worker
 from farcall_cli._common import Exit, Namespace, RedisUrl, fail, load_settings
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
 from farcall_cli._serving import run_until_stopped
+from farcall_cli._telemetry import AliveFile, export_spans, stay_alive
 
 
 def worker(
@@ -22,6 +22,7 @@ def worker(
         str | None, typer.Option(metavar="URL", help="arq's Redis. Default: FARCALL_QUEUE_URL, or the same.")
     ] = None,
     namespace: Namespace = None,
+    alive_file: AliveFile = None,
     log_level: LogLevel = Level.INFO,
     log_format: LogFormat = Format.CONSOLE,
 ) -> None:
@@ -35,11 +36,12 @@ def worker(
     settings = load_settings(
         WorkerSettings, redis_url=redis_url, queue_url=queue_url, namespace=namespace, worker_slots=slots
     )
+    export_spans(settings, "farcall-worker")
     running = make_worker(settings, model, instructions, agents)
 
     async def run() -> None:
         async with running:
-            await asyncio.Future()
+            await stay_alive(running.dispatcher, alive_file)
 
     configure_logging(log_level, log_format)
     run_until_stopped(run())

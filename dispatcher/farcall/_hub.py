@@ -29,7 +29,7 @@ class Hub:
         self._mailboxes: dict[str, _Mailbox] = {}
         node.on_resync.append(self._resync)
         node.doorbells |= {
-            b"start": self._for_presence(Presence.start),
+            b"start": self._for_presence(presence.start),
             b"offer": self._for_presence(lambda p, call_id, tool: p.device.offer(call_id, tool.decode())),
             b"check": self._for_presence(lambda p, call_id, _: node.tasks.spawn(p.check(call_id))),
             b"cancel": self._for_presence(lambda p, call_id, _: p.device.cancel(call_id)),

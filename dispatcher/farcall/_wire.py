@@ -266,6 +266,7 @@ class Start(Frame):
     timeout_ms: int = Field(description="How long the call had left when this was sent.")
     direct: bool = Field(description="A retry-safe call, started with no offer or claim.")
     cancelled: bool = Field(default=False, description="Do not run it: report `handler_cancelled`.")
+    traceparent: str | None = Field(default=None, description="W3C trace context, if the caller traces.")
 
 
 class Refused(Frame):

@@ -10,6 +10,8 @@ import type { Ack, ClientFrame, Failure, GatewayFrame, Offer, Start, Welcome } f
 export interface Call {
   readonly callId: string;
   readonly caller: string;
+  /** W3C trace context, if the caller traces. */
+  readonly traceparent: string | undefined;
   /** The page's context when the call started. */
   readonly context: Record<string, unknown>;
   /** Aborts when the call is cancelled or out of time, or the client closes. */
@@ -141,6 +143,7 @@ export function createCalls(link: Link, owner: CallsOwner) {
       const value = await handler(start.arguments, {
         callId,
         caller,
+        traceparent: start.traceparent ?? undefined,
         signal,
         context: owner.context(),
         progress: progressOf(call),

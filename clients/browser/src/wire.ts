@@ -348,6 +348,10 @@ export interface Start {
    * Do not run it: report `handler_cancelled`.
    */
   cancelled?: boolean;
+  /**
+   * W3C trace context, if the caller traces.
+   */
+  traceparent?: string | null;
 }
 /**
  * The claim did not win. Forget it; if the call is offered again, make a new one.

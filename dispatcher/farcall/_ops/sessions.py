@@ -7,7 +7,13 @@ from farcall._node import Node
 
 _POLL_INTERVAL = 0.05
 _SCAN_BATCH = 1000
-_RECORDS = {"call": "call_id", "late": "call_id", "approval": "approval_id", "run": "run_id"}
+_RECORDS = {
+    "call": "call_id",
+    "late": "call_id",
+    "approval": "approval_id",
+    "run": "run_id",
+    "execution": "id",
+}
 
 
 async def disconnect(node: Node, session: str, by: str, *, step: str = "disconnect") -> None:

@@ -1,4 +1,4 @@
--- Wind up a session. `cancel` asks its runs and calls to stop. `disconnect` ends the calls that are left, and
+-- Wind up a session. `cancel` asks its runs, scripts and calls to stop. `disconnect` ends the calls that are left, and
 -- sends its clients away. `erase` also ends its runs, and removes its labels and its chat. Safe to resend.
 -- Returns: {how many calls are open, cancel grace}. With any left, `disconnect` and `erase` must be run again.
 -- Events: session_disconnected | session_erased, and those of the calls and clients
@@ -9,6 +9,10 @@ local runs = redis.call('LRANGE', runs_key(session), 0, -1)
 for i = #runs, 1, -1 do
   local run = load_run(runs[i])
   if run then cancel_run(run, by) end
+end
+for _, id in ipairs(redis.call('ZRANGE', executions_key(session), 0, -1)) do
+  local execution = load_execution(id)
+  if execution then stop_execution(execution, 'cancelled', 'The session was disconnected.') end
 end
 for _, id in ipairs(redis.call('ZRANGE', open_key(session), 0, 999)) do
   local call = load_call(id)
@@ -29,6 +33,8 @@ for _, holder in ipairs(holders(session)) do
   end
   forget(session, holder)
 end
+for _, id in ipairs(redis.call('ZRANGE', visitors_key(session), 0, -1)) do redis.call('DEL', visitor_key(session, id)) end
+redis.call('DEL', visitors_key(session))
 if step == 'erase' then
   runs = redis.call('LRANGE', runs_key(session), 0, -1)
   for i = #runs, 1, -1 do
@@ -38,7 +44,8 @@ if step == 'erase' then
       finish_run(run, 'cancelled', 'cancelled', '')
     end
   end
-  redis.call('DEL', labels_key(session), history_key(session), messages_key(session), feed_key(session))
+  redis.call('DEL', labels_key(session), history_key(session), messages_key(session), feed_key(session),
+    script_cache_key(session))
 end
 if first_time(operation) then
   emit(step == 'erase' and 'session_erased' or 'session_disconnected', { session = session }, { by = by })

@@ -36,5 +36,12 @@ function erase.run(id)
   if run and run.session == session and not is_open_run(run) then redis.call('DEL', run_key(id)) end
 end
 
+function erase.execution(id)
+  local execution = load_execution(id)
+  if execution and execution.session == session and execution.state == 'ended' then
+    redis.call('DEL', execution_key(id))
+  end
+end
+
 for i = 2, #ARGV, 2 do erase[ARGV[i]](ARGV[i + 1]) end
 return erased

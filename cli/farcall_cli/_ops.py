@@ -1,0 +1,183 @@
+"""`farcall ops`. Whoever can reach Redis is trusted to say who they are."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import to_jsonable_python
+
+from farcall import Dispatcher, Event
+from farcall._ops import calls as _calls
+from farcall._ops import census
+from farcall_cli._approvals import _table, _time, _who
+from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note, with_dispatcher
+from farcall_cli._ops_events import events, export
+from farcall_cli._text import visible, visible_json
+
+app = typer.Typer(help="See calls, sessions and events; cancel, disconnect and erase.", no_args_is_help=True)
+app.command()(events)
+app.command()(export)
+
+CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
+Session = Annotated[str, typer.Argument(help="The session's id.")]
+By = Annotated[str | None, typer.Option(help="Who acts, for the audit trail. Default: your login name.")]
+Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
+
+
+def _json(value: Any) -> None:
+    typer.echo(visible_json(to_jsonable_python(value)))
+
+
+@app.command()
+def calls(
+    limit: Limit = 200, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
+) -> None:
+    """Open calls, oldest first, and why each waits."""
+    found = with_dispatcher(redis_url, namespace, lambda d: _calls.open_calls(d._core, limit))
+    if as_json:
+        _json(found)
+    elif found:
+        rows = [(each.id, each.state, each.session, each.tool, each.why) for each in found]
+        _table([("ID", "STATE", "SESSION", "TOOL", "WHY"), *rows])
+    else:
+        note("No call is open.")
+
+
+@app.command()
+def show(
+    call_id: CallId, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
+) -> None:
+    """One call: why it waits or how it ended, its receipt and its timeline."""
+    report = with_dispatcher(redis_url, namespace, lambda d: _calls.report(d._core, call_id))
+    if as_json:
+        return _json(report)
+    call, receipt = report.call, report.receipt
+    facts = {
+        "call": call.id,
+        "state": f"{call.state} ({call.reason})",
+        "why": call.why,
+        "late result": report.late_status,
+        "tool": call.tool,
+        "session": call.session,
+        "caller": call.caller,
+        "submitted": call.submitted_ms and _time(call.submitted_ms),
+        "deadline": call.deadline_ms and _time(call.deadline_ms),
+        "approval": report.approval and report.approval.id,
+    }
+    for name in ("rule", "policy_version", "approver", "client", "user", "digest") if receipt else ():
+        facts[name.removesuffix("_version")] = getattr(receipt, name)
+    for name, fact in facts.items():
+        if fact:
+            typer.echo(visible(f"{name:13}{fact}"))
+    if report.timeline:
+        typer.echo()
+        _table([_step(each, report.timeline[0].at_ms) for each in report.timeline])
+    if not report.timeline_complete:
+        note("Some events may be missing: they are past retention, or too far apart.")
+    return None
+
+
+def _step(event: Event, began_ms: int) -> tuple[str, ...]:
+    return (f"+{event.at_ms - began_ms} ms", event.type, event.state, event.reason, event.by)
+
+
+@app.command()
+def sessions(
+    session: Annotated[str | None, typer.Argument(help="Only this one.")] = None,
+    limit: Limit = 200,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Sessions that have clients or open calls, with the clients' tools."""
+
+    async def read(dispatcher: Dispatcher) -> list[census.Session]:
+        core = dispatcher._core
+        return (
+            await census.sessions(core, limit) if session is None else [await census.session(core, session)]
+        )
+
+    found = with_dispatcher(redis_url, namespace, read)
+    if as_json:
+        _json(found)
+    elif found:
+        rows: list[tuple[str, ...]] = [("SESSION", "OPEN", "CLIENT", "STATE", "USER", "TOOLS")]
+        for each in found:
+            clients = [(c.id, c.state, c.user, " ".join(c.tools)) for c in each.clients]
+            rows += [(each.id, str(each.open_calls), *client) for client in clients or [("-", "", "", "")]]
+        _table(rows)
+    else:
+        note("No session has a client or an open call.")
+
+
+@app.command()
+def processes(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
+    """Gateways, workers, and hosts of guarded functions."""
+    found = with_dispatcher(redis_url, namespace, lambda d: census.processes(d._core))
+    rows = [
+        *(("gateway", each.id, f"{each.clients} clients") for each in found.gateways),
+        *(("worker", each.id, " ".join(each.agents)) for each in found.workers),
+        *(("host", each.id, " ".join(each.functions)) for each in found.hosts),
+    ]
+    if as_json:
+        _json(found)
+    elif rows:
+        _table([("KIND", "ID", "SERVES"), *rows])
+    else:
+        note("No gateway or worker is running.")
+
+
+@app.command()
+def cancel(
+    call_id: CallId,
+    by: By = None,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """End a call that has not started, or ask a running one to stop."""
+
+    async def work(dispatcher: Dispatcher) -> tuple[bool, str | None]:
+        cancelled = await dispatcher.cancel(call_id, by=_who(by))
+        outcome = await dispatcher.outcome(call_id)
+        return cancelled, outcome.status.value if outcome else None
+
+    cancelled, status = with_dispatcher(redis_url, namespace, work)
+    if as_json:
+        _json({"cancelled": cancelled, "status": status})
+    elif cancelled:
+        typer.echo("Cancelled. It did not start.")
+    else:
+        typer.echo(f"It has ended as {status}." if status else "It has started, and was asked to stop.")
+
+
+@app.command()
+def disconnect(
+    session: Session,
+    by: By = None,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """End a session's open calls and runs, and send its clients away. Their tokens stay valid."""
+    with_dispatcher(redis_url, namespace, lambda d: d.disconnect(session, by=_who(by)))
+    typer.echo(visible_json({"disconnected": session}) if as_json else f"Disconnected {session}.")
+
+
+@app.command()
+def erase(
+    session: Session,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    by: By = None,
+    as_json: AsJson = False,
+    redis_url: RedisUrl = None,
+    namespace: Namespace = None,
+) -> None:
+    """Disconnect a session and remove its content. Idempotency keys and audit events stay."""
+    if not (yes or sys.stdin.isatty()):
+        fail("Not erased: there is no terminal to ask at. Pass --yes.", Exit.USAGE)
+    if not (yes or typer.confirm(f"Erase {visible(session)} for good?", err=True)):
+        fail("Not erased.")
+    erased = with_dispatcher(redis_url, namespace, lambda d: d.erase(session, by=_who(by)))
+    told = f"Erased {session}, with {erased} outcomes."
+    typer.echo(visible_json({"erased_calls": erased}) if as_json else told)

@@ -1,0 +1,110 @@
+# See docs/deploy.md. A variable with no value here is passed on from the shell or .env, if it is set there.
+name: farcall
+
+x-environment: &environment
+  FARCALL_REDIS_URL: redis://redis:6379
+  FARCALL_LOG_FORMAT: json
+  FARCALL_TRACING:
+  OTEL_EXPORTER_OTLP_ENDPOINT:
+
+x-confined: &confined
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-farcall: &farcall
+  <<: *confined
+  build: .
+  networks: [default, store]
+  restart: unless-stopped
+  stop_grace_period: 30s
+  depends_on:
+    policy: {condition: service_completed_successfully}
+
+x-gateway: &gateway
+  <<: *farcall
+  command: [gateway, --host, 0.0.0.0, --port, "8000"]
+  environment:
+    <<: *environment
+    FARCALL_SECRET: ${FARCALL_SECRET:?make one with openssl rand -hex 32}
+    FARCALL_OTHER_SECRETS:
+    FARCALL_JWKS_URL:
+    FARCALL_JWKS_ISSUER:
+    FARCALL_ORIGINS:
+  healthcheck:
+    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1:8000'); c.request('GET', '/readyz'); assert c.getresponse().status == 200"]
+    interval: 3s
+    timeout: 3s
+    start_period: 30s
+
+x-worker: &worker
+  <<: *farcall
+  command: [worker, --alive-file, /tmp/alive]
+  environment:
+    <<: *environment
+    FARCALL_MODEL: ${FARCALL_MODEL:-openai-chat:gpt-4o}
+    FARCALL_INSTRUCTIONS:
+    OPENAI_API_KEY:
+    OPENAI_BASE_URL:
+    ANTHROPIC_API_KEY:
+  healthcheck:
+    test: [CMD, python, -c, "import os, time; assert time.time() - os.path.getmtime('/tmp/alive') < 10"]
+    interval: 3s
+    timeout: 3s
+    start_period: 60s
+
+services:
+  redis:
+    <<: *confined
+    image: redis:8-alpine
+    user: redis
+    command: [redis-server, /etc/redis.conf]
+    volumes:
+      - redis:/data
+      - ./deploy/redis.conf:/etc/redis.conf:ro
+    networks: [store]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, redis-cli, -e, ping]
+      interval: 2s
+      timeout: 3s
+      start_period: 60s
+
+  # Runs on every `up`, so the file is what decides. Change policy there.
+  policy:
+    <<: *farcall
+    command: [policy, apply, /etc/policy.yaml]
+    environment: *environment
+    volumes:
+      - ./deploy/policy.yaml:/etc/policy.yaml:ro
+    restart: "no"
+    depends_on:
+      redis: {condition: service_healthy}
+
+  gateway-1: *gateway
+  gateway-2: *gateway
+  worker-1: *worker
+  worker-2: *worker
+
+  nginx:
+    <<: *confined
+    image: nginx:stable-alpine
+    user: nginx
+    entrypoint: [nginx, -e, stderr, -c, /etc/nginx.conf]
+    volumes:
+      - ./deploy/nginx.conf:/etc/nginx.conf:ro
+    ports:
+      - ${FARCALL_LISTEN:-127.0.0.1:8000}:8080
+    restart: unless-stopped
+    depends_on:
+      gateway-1: {condition: service_healthy}
+      gateway-2: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/readyz"]
+      interval: 5s
+      timeout: 3s
+
+networks:
+  store: {internal: true}
+
+volumes:
+  redis:

@@ -1,0 +1,75 @@
+"""One trace from the caller to the handler."""
+
+import re
+import sys
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+from tests.harness import eventually
+
+PROGRAM = """
+import asyncio, sys
+from opentelemetry import trace
+from farcall import Dispatcher, Settings
+from farcall_cli._telemetry import export_spans
+from farcall_client import Client
+
+export_spans(Settings(), "app")
+tracer = trace.get_tracer("app")
+
+def work(arguments, call):
+    with tracer.start_as_current_span("work"):
+        return arguments
+
+async def main():
+    client = Client(sys.argv[1], sys.argv[2], connect_timeout=60)
+    client.add_tool("claimed", work)
+    client.add_tool("direct", work, retry_safe=True)
+    # The client's tasks begin outside the agent's span, so only the wire can join them to it.
+    async with client, Dispatcher() as dispatcher:
+        for tool in ("claimed", "direct"):
+            with tracer.start_as_current_span("agent"):
+                assert (await dispatcher.call("s1", tool, {"text": "private"})).result == {"text": "private"}
+
+asyncio.run(main())
+"""
+
+
+async def test_a_call_is_one_trace_through_redis_and_the_gateway_to_the_handler(stack):
+    spans = []
+
+    async def collect(request):
+        batch = ExportTraceServiceRequest.FromString(await request.body())
+        spans.extend(
+            s for source in batch.resource_spans for scope in source.scope_spans for s in scope.spans
+        )
+        return Response()
+
+    collector = await stack.serve(Starlette(routes=[Route("/v1/traces", collect, methods=["POST"])]))
+    env = {"FARCALL_TRACING": "true", "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "no_proxy": "127.0.0.1"}
+    gateway = stack.command("gateway", "--port", "0", env=env)
+    url = await gateway.until(lambda: next(iter(re.findall(r"http://[\d.:]+", gateway.output)), None))
+    program = stack.process(sys.executable, "-c", PROGRAM, url, stack.token(), env=env)
+    assert (await program.wait(), await gateway.stop()) == (0, 0)
+    await eventually(lambda: [each.name for each in spans].count("farcall.run") == 2)
+
+    by_id, chains = {each.span_id: each for each in spans}, []
+    for span in (each for each in spans if each.name == "work"):
+        chains.append([span.name])
+        while span := by_id.get(span.parent_span_id):
+            chains[-1].append(span.name)
+    assert chains == [["work", "farcall.handler", "farcall.run", "farcall.submit", "agent"]] * 2
+    assert len({each.trace_id for each in spans if each.name.startswith("farcall.")}) == 2
+    assert "private" not in str(spans)
+
+
+async def test_with_tracing_off_no_tracing_code_is_on_a_calls_path(stack):
+    dispatcher, raw = await stack.dispatcher(), await stack.raw_client(tools=["t"])
+    await dispatcher.submit("s1", "t")
+    assert "traceparent" not in await raw.take()
+    hub = stack.gateways[0].gateway.dispatcher._core.hub
+    parts = [dispatcher._core.submitter, *hub._present.values()]
+    assert [type(each).__name__ for each in parts] == ["Submitter", "Presence"]
