@@ -14,6 +14,7 @@ from starlette.routing import WebSocketRoute
 from farcall import Dispatcher, Unavailable
 from farcall_gateway import _approval_routes, _call_routes, _chat_routes, _metrics, _ops_routes, _static
 from farcall_gateway._ag_ui.route import router as ag_ui_router
+from farcall_gateway._atp import routes as _atp_routes
 from farcall_gateway._auth import Authenticate
 from farcall_gateway._console import add_console
 from farcall_gateway._http import ERRORS, Shared, handle_errors
@@ -81,6 +82,7 @@ class Gateway:
         app.include_router(ag_ui_router)
         app.mount("/v1/sdk", _static.sdk())
         add_console(app)
+        app.include_router(_atp_routes.router)
         handle_errors(app)
         app.add_middleware(
             CORSMiddleware,
@@ -88,7 +90,7 @@ class Gateway:
             allow_credentials=True,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["Mcp-Session-Id", "Retry-After"],
+            expose_headers=["Mcp-Session-Id", "Retry-After", "X-ATP-Token"],
         )
 
     def mount(self, app: Starlette, path: str = "/farcall") -> None:

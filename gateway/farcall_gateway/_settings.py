@@ -28,6 +28,8 @@ class GatewaySettings(Settings):
     """The pages that may connect, besides the gateway's own. In a variable, separated by commas."""
     heartbeat: Seconds = 15
     hello_timeout: Seconds = 10
+    atp_token_lifetime: Seconds = 3600
+    """An ATP client's token is replaced once it is half this old."""
     send_timeout: Seconds = 30
     """How long a client may leave a message unread before it is dropped."""
     send_buffer_bytes: int = Field(default=48 * 1024 * 1024, gt=0)

@@ -41,6 +41,8 @@ class Owner(_Record):
     id: str
     tools: dict[str, OwnTool] = {}
     services: tuple[Service, ...] = ()
+    patience: float | None = None
+    """Seconds that each of its requests waits for a pause or the end."""
 
 
 class Script(_Record):

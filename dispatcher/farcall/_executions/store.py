@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from farcall._errors import Fenced, InvalidRequest, Overloaded, Unavailable, UnknownExecution
-from farcall._executions.records import Ended, Execution, Script
+from farcall._executions.records import Ended, Execution, Owner, Script
 from farcall._keys import check_session, new_execution_id
 from farcall._node import Node
 from farcall._submission import _milliseconds, check_text
@@ -27,7 +27,8 @@ class InRun(NamedTuple):
 
 class Stored(NamedTuple):
     execution: Execution
-    owner: str
+    owner: Owner | None
+    """Less its tools."""
     services: dict[str, dict[str, Any]]
     """The requests for a service that have no answer, by number."""
     asked: dict[str, str]
@@ -59,7 +60,8 @@ class ExecutionStore:
             named = [check_text("cache_key", cache_key, 1024), *same]
             cached = sha256(orjson.dumps(named, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
         partition = node.layout.partition(session)
-        inputs = (script.model_dump_json(), timeout_ms, script.owner.id if script.owner else "", cached)
+        owner = script.owner.model_dump_json(exclude={"tools"}) if script.owner else ""
+        inputs = (script.model_dump_json(), timeout_ms, owner, cached)
         match await node.run(
             "start_execution", partition, new_execution_id(partition), session, *inputs, *place
         ):
@@ -91,7 +93,7 @@ class ExecutionStore:
         fields = {name.decode(): value for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
         return Stored(
             Execution.read(execution_id, fields),
-            fields["owner"].decode(),
+            Owner.model_validate_json(fields["owner"]) if fields["owner"] else None,
             {name[8:]: orjson.loads(value) for name, value in fields.items() if name.startswith("service:")},
             {name[6:]: value.decode() for name, value in fields.items() if name.startswith("asked:")},
         )

@@ -1,0 +1,1 @@
+"""The Agent Tool Protocol: a client posts a script, and answers its pauses."""

@@ -1,0 +1,182 @@
+"""One request's part in an execution: take the client's answers, then wait for the next pause or the end.
+
+The client's resume does not say which pause it answers, but it goes to the `executionId` of the last response. So
+each pause has an id of its own, and a late repeat can only answer what was already answered.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from farcall import Approval, Progress, Unavailable, UnknownExecution
+from farcall._executions.scripts import REREAD_INTERVAL
+from farcall._executions.store import ExecutionStore, Stored
+from farcall._visits import Visit
+from farcall._wire import Failure
+from farcall_gateway._atp.clients import Client
+from farcall_gateway._atp.messages import Resume, result_of
+from farcall_gateway._services import Services
+
+LONGEST_WAIT = 280
+"""Seconds. Node's `fetch` gives up on a response after 300."""
+
+Callback = dict[str, Any]
+
+
+class Exchange:
+    def __init__(
+        self, services: Services, client: Client, visit: Visit, hung_up: Callable[[], Awaitable[bool]]
+    ) -> None:
+        self._services = services
+        self._client = client
+        self._visit = visit
+        self._hung_up = hung_up
+        self._store = ExecutionStore(services.core.node)
+        self._tools = {tool.full_name: tool for tool in client.said.tools}
+
+    async def take_answers(self, pause_id: str, resume: Resume) -> str:
+        """Returns the execution's id."""
+        execution_id, _, pause = pause_id.partition(".")
+        stored = await self._store.read(self._client.session, execution_id)
+        questions = [question for question, asked_in in stored.asked.items() if asked_in == pause]
+        if not stored.owner or stored.owner.id != self._client.id or not questions:
+            raise UnknownExecution("This client was given no such pause. Resume the `executionId` of one.")
+        if resume.results is not None:
+            answers = {each.id: each.result for each in resume.results if each.id in questions}
+        else:
+            answers = dict.fromkeys(questions, resume.result)
+        # When one handler throws, the client sends its error for the whole batch, though the others ran.
+        errors = set(map(_error_in, answers.values()))
+        unclear = len(questions) > 1 and (resume.results is None or (len(errors) == 1 and None not in errors))
+        await asyncio.gather(*(self._take(execution_id, *each, unclear) for each in answers.items()))
+        return execution_id
+
+    async def _take(self, execution_id: str, question: str, answer: Any, unclear: bool) -> None:
+        client, error = self._client, _error_in(answer)
+        kind, _, about = question.partition(":")
+        if kind == "tool" and unclear:
+            await self._visit.give_up(about)
+        elif kind == "tool":
+            failure = None if error is None else Failure(reason="handler_error", message=error)
+            await self._visit.answer(about, answer, error=failure)
+        elif kind == "service":
+            if unclear and error is None:
+                error = "The client gave one answer to several requests."
+            await self._store.answer(client.session, execution_id, about, answer, error)
+        else:
+            approval_id, _, digest = about.partition(":")
+            await self._services.dispatcher.decide(
+                approval_id,
+                approved=error is None and isinstance(answer, dict) and answer.get("approved") is True,
+                digest=digest,
+                by=client.user,
+                roles=client.roles,
+                reason="" if error is None else f"(nothing: the client's prompt failed with {error!r:.200})",
+                session=client.session,
+            )
+
+    async def follow(self, execution_id: str) -> AsyncGenerator[Progress | dict[str, Any], None]:
+        """The script's progress, and then the response. Nothing at all follows if the client hangs up."""
+        session, loop = self._client.session, asyncio.get_running_loop()
+        began, reported = loop.time(), 0
+        async with self._services.core.watchers.watch(session) as changed:
+            while True:
+                changed.clear()
+                stored = await self._store.read(session, execution_id)
+                patience = min(LONGEST_WAIT, (stored.owner and stored.owner.patience) or LONGEST_WAIT)
+                if not stored.execution.ended and loop.time() - began >= patience:
+                    why = f"The script neither ended nor needed its client within {patience:g} s."
+                    stored = await self._store.read(session, execution_id, stop=("timeout", why))
+                for number, progress in stored.execution.progress:
+                    if number > reported:
+                        reported = number
+                        yield progress
+                if stored.execution.ended:
+                    yield result_of(stored.execution)
+                    return
+                if await self._hung_up():
+                    return
+                if stored.execution.status != "running" and (pause := await self._pause(stored)):
+                    yield result_of(stored.execution) | pause
+                    return
+                if self._services.draining.is_set():
+                    # The client cannot come back for it, so it must not go on unseen.
+                    await self._store.read(session, execution_id, stop=("cancelled", "The gateway stopped."))
+                    continue
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(REREAD_INTERVAL, began + patience - loop.time())):
+                        await changed.wait()
+
+    async def _pause(self, stored: Stored) -> dict[str, Any] | None:
+        """Kinds are never mixed, so that a handler that throws spoils only its own kind."""
+        for find in (self._calls, self._service_requests, self._approval):
+            if callbacks := await find(stored):
+                pause, won = await self._store.pause(self._client.session, stored.execution.id, list(callbacks))
+                named = {"executionId": f"{stored.execution.id}.{pause}"}
+                if len(won) == 1:
+                    return named | {"needsCallback": callbacks[won[0]]}
+                if won:
+                    return named | {"needsCallbacks": [{"id": each, **callbacks[each]} for each in won]}
+        return None
+
+    async def _calls(self, stored: Stored) -> dict[str, Callback]:
+        waiting = [
+            call
+            for call in stored.execution.calls
+            if call.status is None and call.tool in self._tools and f"tool:{call.call_id}" not in stored.asked
+        ]
+        together = [each for each in waiting if self._tools[each.tool].supports_concurrency]
+        for group in (together, *([each] for each in waiting if each not in together)):
+            claims = await asyncio.gather(*(self._claim(each.call_id) for each in group))
+            if callbacks := dict(filter(None, claims)):
+                return callbacks
+        return {}
+
+    async def _claim(self, call_id: str) -> tuple[str, Callback] | None:
+        try:
+            handed = await self._visit.claim(call_id)
+        except Unavailable:
+            return None  # The others that were claimed must still be sent. This one ends at its deadline.
+        if handed is None:
+            return None
+        tool = self._tools[handed.tool]
+        payload = {"toolName": tool.name, "namespace": tool.namespace or "client", "input": handed.arguments}
+        return f"tool:{call_id}", {"type": "tool", "operation": "call", "payload": payload}
+
+    async def _service_requests(self, stored: Stored) -> dict[str, Callback]:
+        ordered = sorted(stored.services.items(), key=lambda each: int(each[0]))
+        new = [(f"service:{n}", request) for n, request in ordered if f"service:{n}" not in stored.asked]
+        # A person answers one question at a time.
+        return dict([each for each in new if each[1]["type"] != "approval"] or new[:1])
+
+    async def _approval(self, stored: Stored) -> dict[str, Callback]:
+        """Policy's question about one of the script's calls. If this client cannot answer, others still can."""
+        client = self._client
+        open_calls = {call.call_id for call in stored.execution.calls if call.status is None}
+        if not (client.may_approve and open_calls and stored.owner and "approval" in stored.owner.services):
+            return {}
+        for approval in await self._services.dispatcher.approvals(client.session):
+            question = f"approval:{approval.id}:{approval.digest}"
+            ours = approval.call_id in open_calls and question not in stored.asked
+            if ours and approval.answerable_by(client.user, client.roles):
+                return {question: _asking(approval)}
+        return {}
+
+
+def _asking(approval: Approval) -> Callback:
+    context = {
+        "toolName": approval.tool,
+        "params": approval.arguments,
+        "effect": approval.effect,
+        "approvalId": approval.id,
+        "digest": approval.digest,
+    }
+    payload = {"message": f"Allow {approval.tool}? {approval.message}".strip(), "context": context}
+    return {"type": "approval", "operation": "request", "payload": payload}
+
+
+def _error_in(answer: Any) -> str | None:
+    if isinstance(answer, dict) and answer.get("__error") is True:
+        return str(answer.get("message", ""))[:2000].encode(errors="replace").decode()
+    return None
