@@ -36,7 +36,7 @@ async def _trip(
         mint_token(secret, user="doctor", session=session, expires_in=300),
         transport=transport,
         connect_timeout=_PATIENCE,
-        on_disconnected=lambda error: error.code == "session_disconnected" and sent_away.set(),
+        on_disconnected=lambda error: sent_away.set() if error.code == "session_disconnected" else None,
     )
     result = "x" * min(_RESULT_BYTES, dispatcher.settings.result_bytes // 2)
     client.add_tool(TOOL, lambda arguments, call: result, effect="read")

@@ -103,7 +103,9 @@ def sessions(
     elif found:
         rows: list[tuple[str, ...]] = [("SESSION", "OPEN", "CLIENT", "STATE", "USER", "TOOLS")]
         for each in found:
-            clients = [(c.id, c.state, c.user, " ".join(c.tools)) for c in each.clients]
+            clients: list[tuple[str, ...]] = [
+                (c.id, c.state, c.user, " ".join(c.tools)) for c in each.clients
+            ]
             rows += [(each.id, str(each.open_calls), *client) for client in clients or [("-", "", "", "")]]
         _table(rows)
     else:

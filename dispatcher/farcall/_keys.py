@@ -64,7 +64,10 @@ KEYS = {
     "approvals": Key("approvals:{session}", "zset", "a session's open approvals, oldest first", _EMPTY),
     "all_approvals": Key("all_approvals", "zset", "the partition's open approvals, oldest first", _EMPTY),
     "document": Key(
-        "document:{name}", "string", "a copy of the policy or a user's consents", "15 days after it is emptied"
+        "document:{name}",
+        "string",
+        "a copy of the policy or a user's consents",
+        "15 days after it is emptied",
     ),
     "stamp": Key("stamp:{name}", "string", "that copy's version", "with the document"),
     "changed": Key("changed", "zset", "the versions of the newest 1,000 documents", "a day after the last"),
@@ -99,7 +102,9 @@ KEYS = {
         "`outcome_retention` after its deadline",
     ),
     "script_cache": Key("script_cache:{session}", "hash", "`atp.cache`", "a day after the last write"),
-    "visitor": Key("visitor:{session}:{id}", "string", "an ATP client's identity and tools", "with its token"),
+    "visitor": Key(
+        "visitor:{session}:{id}", "string", "an ATP client's identity and tools", "with its token"
+    ),
     "visitors": Key("visitors:{session}", "zset", "a session's ATP clients, by last use", "with the last"),
     "events": Key("events", "stream", "the audit trail", "trimmed to `event_retention`"),
 }

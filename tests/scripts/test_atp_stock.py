@@ -75,7 +75,9 @@ async def test_the_stock_client_works_through_two_gateways(stack, script_worker)
     assert did("random", "echo") == [[seen["random"]["result"]]]
 
     # Errors and limits.
-    assert "broken ended as failed (handler_error): the disk is on fire" in str(seen["handler_throws"]["error"])
+    assert "broken ended as failed (handler_error): the disk is on fire" in str(
+        seen["handler_throws"]["error"]
+    )
     assert (seen["batch_throws"]["result"], len(did("batch_throws", "echo"))) == (["unknown", "unknown"], 1)
     assert {
         name: (seen[name]["status"], seen[name]["error"]["code"])

@@ -92,7 +92,8 @@ async def report(core: Core, call_id: str) -> CallReport:
         moments = [receipt.submitted_ms, receipt.started_ms, late.receipt.ended_ms if late else None]
     else:
         moments = [record.get("submitted_ms"), record.get("started_ms")]
-    timeline, complete = await _timeline(node, partition, call_id, receipt and receipt.ended_ms, moments)
+    ended_ms = receipt.ended_ms if receipt else None
+    timeline, complete = await _timeline(node, partition, call_id, ended_ms, moments)
 
     if outcome:
         # A handler's own error message may quote content, as a result does.

@@ -49,7 +49,9 @@ class Client(BaseModel):
         )
 
     def visit(self, core: Core) -> Visit:
-        return Visit(core, self.session, user=self.user, instance=self.id, roles=self.roles, client_id=self.id)
+        return Visit(
+            core, self.session, user=self.user, instance=self.id, roles=self.roles, client_id=self.id
+        )
 
     def declarations(self) -> list[dict[str, Any]]:
         return [tool.declaration() for tool in self.said.tools]

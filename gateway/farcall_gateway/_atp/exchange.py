@@ -112,7 +112,9 @@ class Exchange:
         """Kinds are never mixed, so that a handler that throws spoils only its own kind."""
         for find in (self._calls, self._service_requests, self._approval):
             if callbacks := await find(stored):
-                pause, won = await self._store.pause(self._client.session, stored.execution.id, list(callbacks))
+                pause, won = await self._store.pause(
+                    self._client.session, stored.execution.id, list(callbacks)
+                )
                 named = {"executionId": f"{stored.execution.id}.{pause}"}
                 if len(won) == 1:
                     return named | {"needsCallback": callbacks[won[0]]}

@@ -46,7 +46,9 @@ class _Route(APIRoute):
                 response = await handle(request)
             except FarcallError as error:
                 response = _json({"error": str(error).encode(errors="replace").decode()})
-                response.status_code = 404 if error.code == "unknown_execution" else _STATUS.get(error.code, 500)
+                response.status_code = (
+                    404 if error.code == "unknown_execution" else _STATUS.get(error.code, 500)
+                )
                 if response.status_code == 401:
                     response.headers["WWW-Authenticate"] = "Bearer"
                 if error.retry_after is not None:
