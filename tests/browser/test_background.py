@@ -87,3 +87,18 @@ async def test_a_page_back_from_the_cache_reconnects_and_finishes_its_call(stack
     await tab.evaluate("history.back()")
     assert (await dispatcher.wait(call_id)).status == "succeeded"
     assert bare_site.effects() == 1
+
+
+async def test_a_page_back_from_the_cache_reports_for_the_page_that_it_replaces(stack, bare_site, open_tab):
+    dispatcher, tab = await stack.dispatcher(), await open_tab()
+    await tab.evaluate("window.first = true; setTimeout(() => location.assign('/next' + location.hash))")
+
+    async def moved():
+        return [each.context for each in await dispatcher.clients(stack.session)] == [{"page": "/next"}]
+
+    await eventually(moved)
+    call_id = await dispatcher.submit(stack.session, "gated", {})
+    await bare_site.event("effect")
+    await tab.evaluate("history.back()")
+    assert (await dispatcher.wait(call_id)).reason == "interrupted"
+    assert await tab.evaluate("window.first")

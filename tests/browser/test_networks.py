@@ -81,3 +81,17 @@ async def test_an_expired_token_with_no_callback_closes_the_client(stack, site, 
     })"""
     states, code = await page.evaluate(script, stack.token(expires_in=3))
     assert (states, code) == (["connected", "reconnecting", "closed"], "token_expired")
+
+
+async def test_a_context_past_the_limit_does_not_cost_the_next_connection_and_its_results(stack, site):
+    dispatcher, proxy = await stack.dispatcher(), await stack.proxy(await site.gateway())
+    page = await site.open(proxy, "websocket")
+    call_id = await dispatcher.submit(stack.session, "gated", {}, run_timeout=10)
+    await site.event("effect")
+    proxy.refuse()
+    await page.evaluate("client.setContext({ selection: 'x'.repeat(20_000) }); release()")
+    await site.event("ended")
+    proxy.restore()
+    assert (await dispatcher.wait(call_id)).status == "succeeded"
+    assert "context" in (await site.event("error", code="invalid_request"))["message"]
+    assert [each.context for each in await dispatcher.clients(stack.session)] == [{"page": "/app"}]

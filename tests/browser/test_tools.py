@@ -54,6 +54,25 @@ window.root = createRoot(document.querySelector("h1"));
 root.render(<StrictMode><Counter /></StrictMode>);
 """
 
+REACT_ROW = """
+import React from "react";
+import { flushSync } from "react-dom";
+import { createRoot } from "react-dom/client";
+import { useTool } from "./src/react.ts";
+
+function Row({ id }) {
+  useTool(client, { name: `delete_${id}`, execute: () => id });
+}
+
+const root = createRoot(document.querySelector("h1"));
+const send = WebSocket.prototype.send;
+WebSocket.prototype.send = function (text) {
+  send.call(this, text);
+  if (text.includes('"type":"claim"')) flushSync(() => root.render(<Row id={2} />));
+};
+root.render(<Row id={1} />);
+"""
+
 
 @pytest.fixture
 async def page(site):
@@ -145,3 +164,28 @@ async def test_the_react_hook_offers_a_tool_while_mounted_under_strict_mode(
 
     await page.evaluate("async () => { root.unmount(); await 0; await client.consents() }")
     assert "add" not in await names(dispatcher, stack)
+
+
+async def test_a_claimed_call_is_not_run_by_the_tool_that_a_component_has_since_become(
+    stack, site, dispatcher, page, bundle
+):
+    site.scripts["row.js"] = bundle(REACT_ROW)
+    await page.evaluate("import('/scripts/row.js')")
+    for row in (1, 2):
+        await dispatcher.wait_for_client(stack.session, tool=f"delete_{row}")
+        assert (await dispatcher.call(stack.session, f"delete_{row}", {})).result == row
+
+
+async def test_a_replacement_that_is_not_yet_declared_runs_no_call_to_its_predecessor(
+    stack, dispatcher, page
+):
+    await page.evaluate("""async () => {
+        const send = WebSocket.prototype.send;
+        WebSocket.prototype.send = function (text) {
+            if (!text.includes("unanswered")) send.call(this, text);
+        };
+        client.registerTool({ name: "unanswered", execute() {} });
+        await new Promise((resolve) => setTimeout(resolve));
+        client.registerTool({ name: "effect", consent: { message: "May I?" }, execute: () => "unasked" });
+    }""")
+    assert (await dispatcher.call(stack.session, "effect", {}, run_timeout=0.5)).status == "expired"

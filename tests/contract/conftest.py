@@ -1,5 +1,6 @@
 """`start_device` starts each client on each transport in turn."""
 
+import functools
 import itertools
 import json
 import subprocess
@@ -11,6 +12,8 @@ import pytest
 from tests.harness import ClientProcess, Process
 
 HERE = Path(__file__).parent
+LANGUAGES = ("python", "javascript")
+TRANSPORTS = ("websocket", "sse")
 
 
 class Device(ClientProcess):
@@ -29,23 +32,33 @@ class Device(ClientProcess):
         draft.replace(self.directory / f"token-{self.name}")
 
 
-@pytest.fixture(params=["websocket", "sse"])
+@functools.cache
+def _command(language, program):
+    if language == "python":
+        return [sys.executable, "-P", HERE / "device.py"]
+    command = [program("node"), "--experimental-websocket", "--no-warnings", HERE / "device.mjs"]
+    if subprocess.run([*command[:2], "--eval", ""], capture_output=True).returncode:
+        pytest.skip("node is older than 20.10")
+    return command
+
+
+@pytest.fixture(params=TRANSPORTS)
 def transport(request):
     return request.param
 
 
-@pytest.fixture(params=["python", "javascript"])
-def launch(request, stack, program):
+@pytest.fixture(params=LANGUAGES)
+def launch(request, launch_in):
     """`launch(gateways, transport)` is a device that may not have connected yet."""
-    if request.param == "python":
-        command = [sys.executable, "-P", HERE / "device.py"]
-    else:
-        command = [program("node"), "--experimental-websocket", "--no-warnings", HERE / "device.mjs"]
-        if subprocess.run([*command[:2], "--eval", ""], capture_output=True).returncode:
-            pytest.skip("node is older than 20.10")
+    return functools.partial(launch_in, request.param)
+
+
+@pytest.fixture
+def launch_in(stack, program):
     devices, numbers = [], itertools.count(1)
 
-    def launch(gateways, transport, token=None):
+    def launch(language, gateways, transport, token=None):
+        command = _command(language, program)
         urls, name = [gateway.url for gateway in gateways], f"device-{next(numbers)}"
         token = token or stack.token(scopes=("tools", "approve"))
         devices.append(Device(command, stack.directory, name, urls, transport, token))

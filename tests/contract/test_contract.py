@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import itertools
 import os
 
+from tests.contract.conftest import LANGUAGES, TRANSPORTS
 from tests.harness import eventually
 
 VALUES = {
@@ -118,21 +120,27 @@ async def test_a_crash_is_unknown_and_only_a_retry_safe_call_runs_again(stack, s
     assert (stack.effects(unsafe), stack.effects(safe)) == (1, 2)
 
 
-async def test_a_token_is_renewed_on_the_open_connection(stack, launch, transport):
+async def test_a_token_is_renewed_on_the_open_connection(stack, launch_in):
+    """Each client on each transport, side by side, since each must wait for a token to run out."""
     dispatcher, gateway = await stack.dispatcher(), await stack.gateway()
-    device = launch([gateway], transport)
 
-    def connected():
-        device.give_token(stack.token(expires_in=5))  # Fresh, however long the process takes to start.
-        return device.events("connected")
+    async def start(language, transport):
+        device = launch_in(language, [gateway], transport, stack.token(expires_in=5))
 
-    await device.until(connected)
-    device.give_token(stack.token())
-    call_id = await dispatcher.submit(stack.session, "gated", {})
-    await asyncio.sleep(5.5)  # The first token must really run out.
-    device.release()
-    assert (await dispatcher.wait(call_id)).status == "succeeded"
-    assert (device.effects(), len(device.events("connected"))) == (1, 1)
+        def connected():
+            device.give_token(stack.token(expires_in=5))  # Fresh, however long the process takes to start.
+            return device.events("connected")
+
+        [event] = await device.until(connected)
+        device.give_token(stack.token())
+        return device, await dispatcher.submit(stack.session, "gated", {}, client=event["client"])
+
+    started = {each: await start(*each) for each in itertools.product(LANGUAGES, TRANSPORTS)}
+    await asyncio.sleep(5.5)  # The first tokens must really run out.
+    for kind, (device, call_id) in started.items():
+        device.release()
+        assert (await dispatcher.wait(call_id)).status == "succeeded", kind
+        assert (device.effects(), len(device.events("connected"))) == (1, 1), kind
 
 
 async def test_closing_reports_running_calls_and_lets_the_process_end(stack, start_device):

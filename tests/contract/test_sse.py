@@ -56,14 +56,18 @@ async def test_a_repeated_request_changes_nothing_and_a_gap_is_refused(channel):
         assert (refused.status_code, refused.json()["error"]["code"]) == (410, "channel_gone")
 
 
-async def test_only_the_handle_from_an_allowed_origin_reaches_a_channel(channel):
+async def test_only_the_handle_from_an_allowed_origin_reaches_a_channel(channel, monkeypatch):
     foreign = {"headers": {"Origin": "https://elsewhere.test", "Sec-Fetch-Site": "cross-site"}}
     assert (await channel.send(0, declare(1), **foreign)).status_code == 403
     assert (await channel.read(1, **foreign)).status_code == 403
     address, session = channel.handle.split("/")
-    for handle in ("", "é", f"{address}/a b", f"{'0' * 16}.{'0' * 24}/{session}", f"{address}x/{session}"):
-        assert (await Requests(channel.http, handle).send(0, declare(1))).status_code == 410
-    assert frames(await channel.read(1, "now")) == []
+    with monkeypatch.context() as brief:  # No gateway answers for an address that it never gave.
+        brief.setattr("farcall_gateway._sse.routes._WAIT_SECONDS", 0)
+        brief.setattr("farcall_gateway._sse.switchboard._RELAY_SECONDS", 0.2)
+        for handle in ("", "é", f"{address}/a b", f"{'0' * 16}.{'0' * 24}/{session}", f"{address}x/{session}"):
+            assert (await Requests(channel.http, handle).send(0, declare(1))).status_code == 410
+    assert (await channel.send(0, declare(2))).status_code == 204
+    assert [frame["id"] for frame in frames(await channel.read(1))] == [2]
 
 
 async def test_a_message_with_no_end_is_refused_at_the_limit(channel):

@@ -75,6 +75,7 @@ const MAX_HELD_MS = 8000;
 export function createCalls(link: Link, owner: CallsOwner) {
   const calls = new Map<string, Open>();
   let prefix = "";
+  let loaded = false;
   let onIdle: (() => void) | undefined;
 
   const send = (call: Open) =>
@@ -225,7 +226,8 @@ export function createCalls(link: Link, owner: CallsOwner) {
       // By session, so that whoever signs in next in this tab is not handed the last user's results.
       const next = `farcall ${link.urls[0]} ${session} `;
       // Read once: anything newer is from another client in this tab, which is still there to report it.
-      if (prefix === next) return;
+      if (loaded && prefix === next) return;
+      loaded = true;
       prefix = next;
       for (const [report, overflow] of load(prefix)) {
         if (calls.has(report.call_id)) continue;
@@ -241,6 +243,11 @@ export function createCalls(link: Link, owner: CallsOwner) {
           send(call);
         });
       }
+    },
+
+    /** Read the journal again at the next `welcome`: other pages use the tab while this one is cached. */
+    reread(): void {
+      loaded = false;
     },
 
     /** Take no more calls, and signal the running ones. Resolves when all are reported, or after `graceMs`. */

@@ -102,6 +102,12 @@ export function connect(options: ConnectOptions): Client {
 
   const link = openLink(options, {
     error,
+    mend({ code }) {
+      // A context that has grown past the limit must not cost a working client its calls and results.
+      if (code !== "invalid_request" || !link.welcome || !Object.keys(ownContext ?? {}).length) return false;
+      ownContext = {};
+      return true;
+    },
     hello() {
       toldContext = JSON.stringify(context());
       return {
@@ -161,6 +167,7 @@ export function connect(options: ConnectOptions): Client {
     addEventListener("online", () => link.wake(), { signal });
     // Leaving at once frees this page's claims. If the page returns from the back/forward cache, it reconnects.
     addEventListener("pagehide", () => link.drop(), { signal });
+    addEventListener("pagehide", calls.reread, { signal });
   }
 
   return {

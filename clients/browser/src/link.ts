@@ -22,6 +22,8 @@ export interface LinkOwner {
   frame(frame: GatewayFrame): void;
   state(state: State, error?: FarcallError): void;
   error(error: FarcallError): void;
+  /** Drop the part of `hello` that was refused. Returns whether there was one. */
+  mend(error: FarcallError): boolean;
 }
 
 const WELCOME_MS = 4000;
@@ -178,7 +180,11 @@ export function openLink({ url, token, transport = "auto" }: LinkOptions, owner:
         if (closed() || link.welcome !== previous || error.code !== "unreachable") break;
       }
       if (closed()) return;
-      if (error.retry === "never" || (error.retry === "new_token" && typeof token === "string")) {
+      if (
+        error.retry === "never"
+          ? !owner.mend(error)
+          : error.retry === "new_token" && typeof token === "string"
+      ) {
         owner.error(error);
         return link.close(error);
       }

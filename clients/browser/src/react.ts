@@ -1,4 +1,4 @@
-import { useCallback, useEffect, useInsertionEffect, useRef, useSyncExternalStore } from "react";
+import { useCallback, useEffect, useInsertionEffect, useMemo, useSyncExternalStore } from "react";
 import type { Client } from "./client.js";
 import type { State } from "./link.js";
 import { declarationOf, type Schema, type Tool } from "./tools.js";
@@ -11,13 +11,14 @@ type MaybeClient = Client | null | undefined;
  * is declared again only when its definition changes, so it needs no memoizing.
  */
 export function useTool<S extends Schema>(client: MaybeClient, tool: Tool<S>): void {
-  const latest = useRef(tool as Tool);
+  const declaration = declarationOf(tool as Tool);
+  // One for each definition: a call that was claimed for one must never reach the handler of the next.
+  // biome-ignore lint/correctness/useExhaustiveDependencies: `declaration` stands for the tool, by value.
+  const latest = useMemo(() => ({ current: tool as Tool }), [declaration]);
   useInsertionEffect(() => {
     latest.current = tool as Tool;
   });
-  const declaration = declarationOf(tool as Tool);
 
-  // biome-ignore lint/correctness/useExhaustiveDependencies: `declaration` stands for the tool, by value.
   useEffect(() => {
     // A schema's refinements may close over props too, so it is read at each call.
     const current: Tool = {
@@ -28,7 +29,7 @@ export function useTool<S extends Schema>(client: MaybeClient, tool: Tool<S>): v
       execute: (args, call) => latest.current.execute(args, call),
     };
     return client?.registerTool(current).unregister;
-  }, [client, declaration]);
+  }, [client, latest]);
 }
 
 function useClientValue<T>(client: MaybeClient, event: "state" | "approvals", value: () => T, initial: T): T {

@@ -91,7 +91,8 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
   const tools = new Map<string, Entry>();
   /** What the gateway has been told on this connection. */
   let told = new Map<string, Entry>();
-  let declaring = false;
+  /** What it will have once the open `declare` is answered. */
+  let declaring: Map<string, Entry> | undefined;
 
   function settle(entries: Entry[], refused: RefusedTool[]): void {
     for (const entry of entries) {
@@ -119,8 +120,8 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
     const add = [...tools].filter(([name, entry]) => told.get(name) !== entry).map(([, entry]) => entry);
     const remove = [...told.keys()].filter((name) => !tools.has(name));
     if (!add.length && !remove.length) return;
-    declaring = true;
     const next = new Map(tools);
+    declaring = next;
     try {
       const frame = { type: "declare", add: add.map((entry) => entry.declaration), remove };
       settle(add, (await link.request<Declared>(frame)).refused);
@@ -131,13 +132,15 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
     // After a reconnection, the request was repeated on top of a newer `hello`.
     for (const name of remove) told.delete(name);
     for (const [name, entry] of next) if (add.includes(entry)) told.set(name, entry);
-    declaring = false;
+    declaring = undefined;
     declare();
   }
 
   return {
     handler(name: string, direct?: boolean): Handler | undefined {
       const entry = tools.get(name);
+      // A claim would be judged on the tool that this one replaces, since its declaration is still to be sent.
+      if (!direct && (declaring?.get(name) ?? entry) !== entry) return;
       // A direct start may be meant for a retry-safe tool that this one has only just replaced.
       return direct && !entry?.accepted && !entry?.declaration.retry_safe ? undefined : entry?.handler;
     },
