@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.ag_ui.conftest import POLICY
 from tests.harness import eventually
 from tests.harness.mock_model import Error, call
 from tests.workers.rig import calling
@@ -151,6 +152,33 @@ async def test_a_new_message_ends_a_call_whose_result_never_came(rig, post):
     assert [(await outcome(rig, each)).status for each in (first, second)] == ["succeeded", "unknown"]
 
 
+async def test_a_new_message_is_heard_though_its_request_answers_an_old_interrupt(rig, post):
+    rig.model.respond = lambda request: [call("pay")] if request.text == "Go." else f"Heard: {request.text}"
+    for n, (kept, said) in enumerate([(0, ["Edited."]), (1, ["Unsent.", "Sent."]), (0, ["Go.", "Renamed."])]):
+        first = GO | {"id": f"first-{n}"}
+        [interrupt] = (await post(messages=[first])).interrupts
+        later = [{"id": f"{n}-{text}", "role": "user", "content": text} for text in said]
+        resume = [{"interruptId": interrupt["id"], "status": "cancelled"}]
+        for _ in range(2):
+            reply = await post(messages=[first] * kept + later, resume=resume)
+            assert (reply.text, reply.calls) == (f"Heard: {said[-1]}", [])
+
+
+async def test_an_interrupt_hides_no_character(rig, post):
+    arguments = {"to": "é\u202e\u00a0\u3164\ufe0f\U000e0101"}
+    rig.model.respond = calling(call("pay", arguments))
+    [interrupt] = (await post()).interrupts
+    shown = interrupt["message"].partition("Run pay with ")[2].removesuffix("?")
+    assert shown.replace("é", "", 1).isascii() and "é" in shown and json.loads(shown) == arguments
+
+
+async def test_an_error_with_no_words_is_still_a_failure(rig, post):
+    rig.model.respond = calling(call("echo"))
+    [name] = (await post()).calls
+    await post(result(name, "", error=""))
+    assert (await outcome(rig, name)).status == "failed"
+
+
 async def test_each_request_brings_its_tools_context_and_state(rig, post):
     rig.model.respond = calling(call("echo"))
     context = [{"description": "plan", "value": "gold"}]
@@ -241,3 +269,20 @@ async def test_a_bad_request_names_its_cause_and_starts_nothing(rig, post, monke
     reply = await post()
     assert reply.status == 501 and "farcall[ag-ui]" in reply.last["message"]
     assert await rig.said() == []
+
+
+@pytest.mark.parametrize("tool", ["pay", "camera"])
+async def test_an_interrupt_can_be_answered_after_the_session_has_forgotten_its_tools(rig, tool):
+    pytest.importorskip("ag_ui.core")
+    rig.stack.configure(lease=0.2, tool_memory=0.3)
+    await rig.stack.apply_policy(POLICY)
+    http = await rig.stack.http(token=rig.stack.token(scopes=SCOPES))
+    dispatcher, _ = await rig.dispatcher(), await rig.worker()
+    rig.model.respond = calling(call(tool))
+    [interrupt] = Reply(await http.post(PATH, json=body())).interrupts
+
+    async def forgotten():
+        return "echo" not in [each.name for each in await dispatcher.tools(rig.session)]
+
+    await eventually(forgotten)
+    assert len(Reply(await http.post(PATH, json=body(resume=answer(interrupt, approved=True)))).calls) == 1

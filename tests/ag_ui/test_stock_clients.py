@@ -1,9 +1,11 @@
 """Both stock clients, unchanged and in processes of their own, which count their handlers' runs."""
 
 import json
+import re
 
 import pytest
 
+from farcall import Settings
 from tests.harness import eventually
 from tests.harness.mock_model import HANG_UP, call
 from tests.harness.processes import ROOT
@@ -107,6 +109,17 @@ async def test_text_of_a_failed_attempt_is_taken_back(converse, rig, rotation):
     rig.model.respond = lambda request: cut_short() if len(rig.model.requests) == 2 else respond(request)
     [turn] = await converse({"say": "Where am I?"})
     assert turn["said"] == ["Let me look.", '{"city":"Lisbon"}']
+
+
+def test_every_way_in_which_agent_framework_words_a_failure_is_one():
+    core = pytest.importorskip("ag_ui.core")
+    from farcall_gateway._ag_ui.translation import Result
+
+    [source] = python().parents[1].glob("lib/*/site-packages/agent_framework/_tools.py")
+    words = set(re.findall(r"""(["'])(Error: .*)\1""", source.read_text()))
+    assert len(words) > 5
+    for _, text in words:
+        assert Result.of(core.ToolMessage(id="t", tool_call_id="c", content=text), Settings()).error, text
 
 
 async def test_the_example_asks_before_it_sends(rig, rotation):

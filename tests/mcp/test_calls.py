@@ -164,11 +164,22 @@ async def test_cancelling_stops_that_call_and_no_other_clients(stack, connect):
 async def test_a_key_makes_a_call_safe_to_repeat(stack, connect):
     gate = Gate()
     gate.open.set()
-    await stack.client(tools={"pay": gate.handler})
+    device = await stack.client(tools={"shop.pay": gate.handler})
     async with connect() as agent:
-        for amount, is_error in [(5, False), (5, False), (6, True)]:
-            result = await agent.call_tool("pay", {"amount": amount}, meta={"farcall/key": "order-1"})
-            assert result.is_error == is_error
+
+        async def repeat(name):
+            results = [await agent.call_tool(name, {"n": n}, meta={"farcall/key": "k"}) for n in (5, 5, 6)]
+            return [each.structured_content for each in results if not each.is_error]
+
+        async def gone():
+            return not (await agent.list_tools()).tools
+
+        [tool] = (await agent.list_tools()).tools
+        assert await repeat(tool.name) == [{"n": 5}] * 2
+        device.remove_tool("shop.pay")  # Its listed name no longer stands for anything.
+        await eventually(gone)
+        assert await repeat(tool.name) == [{"n": 5}] * 2
+        assert await repeat("shop_refund--01234567") == []
         assert ending(await agent.call_tool("pay", meta={"farcall/key": 7})) == (True, None, "no")
     assert len(gate.runs) == 1
 

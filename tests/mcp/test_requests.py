@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from farcall import Overloaded
 from tests.harness import eventually
 
 HEADERS = {
@@ -149,3 +150,42 @@ async def test_before_2026_a_dropped_connection_leaves_its_call_open(stack, rota
     await eventually(lambda: not waiting, what="the gateway to let go of the request")
     assert await dispatcher.decide(approval.id, approved=True, digest=approval.digest, by="ana")
     assert (await dispatcher.wait(approval.call_id)).status == "succeeded"
+
+
+@pytest.mark.parametrize("limit", ["rate", "open requests"])
+async def test_a_cancellation_holds_in_a_session_that_is_past_its_limit(stack, runs, limit):
+    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
+    dispatcher = await stack.dispatcher()
+    gateway = await stack.gateway(**{"session_frames": 1} if limit == "rate" else {"session_requests": 1})
+    http = await stack.http(gateway, token=stack.token(scopes=["call"]))
+
+    def post(body):
+        return http.post("/v1/mcp", content=body, headers=HEADERS)
+
+    calling = asyncio.create_task(post(call('{"name": "pay"}')))
+    await eventually(lambda: dispatcher.approvals(stack.session))
+
+    async def refused():
+        return (await post('{"jsonrpc": "2.0", "id": 2, "method": "ping"}')).status_code == 429
+
+    await eventually(refused)
+    assert (await post(cancel(1) + " " * 5000)).status_code == 429
+    assert (await post(cancel(1))).status_code == 202
+    assert (await calling).json()["result"]["_meta"]["farcall/outcome"]["status"] == "cancelled"
+    assert runs == []
+
+
+async def test_a_repeat_that_is_refused_for_overload_never_denies_the_first_run(
+    rotation, post, runs, monkeypatch
+):
+    keyed = call('{"name": "pay", "_meta": {"farcall/key": "order-1"}}')
+    await post(keyed)
+
+    async def full(*_, **__):
+        raise Overloaded("Too many commands are waiting for Redis.")
+
+    for each in rotation.gateways:
+        monkeypatch.setattr(each.gateway.dispatcher, "submit", full)
+    for body, started in [(keyed, "maybe"), (call('{"name": "pay"}'), "no")]:
+        assert (await post(body)).json()["result"]["_meta"]["farcall/outcome"]["started"] == started
+    assert len(runs) == 1

@@ -10,7 +10,8 @@ from hashlib import sha256
 from ag_ui.core import AssistantMessage, ResumeEntry, RunAgentInput, ToolMessage, UserMessage
 from pydantic import ValidationError
 
-from farcall import FarcallError, InvalidRequest, KeyConflict
+from farcall import FarcallError, InvalidRequest, KeyConflict, UnknownRun
+from farcall._chat_events import MessageAdded, Snapshot
 from farcall._visits import Visit
 from farcall_gateway._ag_ui import translation
 from farcall_gateway._ag_ui.translation import CallName, InterruptName, Payload, Result
@@ -148,9 +149,26 @@ class Intake:
 
     async def _has_moved_on(self, run_id: str) -> bool:
         """Whether the user has spoken since that run's message. `@ag-ui/client` must send `resume` even so."""
-        if len(self._said) < 2:
+        if not self._said:
             return False
-        return await self._chat.find(self._session, self._key(self._said[-2])) == run_id
+        begun = [await self._chat.find(self._session, self._key(each)) for each in self._said[-2:]]
+        if begun[-1] or run_id in begun:
+            return begun[-1] != run_id
+        # No id is known. This is an edit, or a client that makes new ids for each request, so the text must tell.
+        return await self._first_words(run_id) not in (None, translation.text(self._said[-1]))
+
+    async def _first_words(self, run_id: str) -> str | None:
+        """The message that began a run, if it is still kept."""
+        try:
+            cursor = await self._chat.cursor_before(self._session, run_id)
+        except UnknownRun:
+            return None
+        for event in await self._chat.read(self._session, cursor):
+            added = [event.message] if isinstance(event, MessageAdded) else []
+            for message in event.messages if isinstance(event, Snapshot) else added:
+                if (message.run_id, message.role) == (run_id, "user"):
+                    return message.text
+        return None
 
     async def _send(self) -> str:
         if not self._said:

@@ -14,10 +14,18 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from farcall import Approval, InvalidRequest, Settings
 from farcall._values import BadValue, freeze, read_json
+from farcall._visible import visible
 from farcall._wire import Failure, WireAttachment
 
 # Microsoft Agent Framework never sets `error`. It says so in the content, with these words.
-_FAILURES = ("Error: Function failed.", "Error: Argument parsing failed.", 'Error: Requested function "')
+_FAILURES = (
+    "Error: Function failed.",
+    "Error: Argument parsing failed.",
+    'Error: Requested function "',
+    "Error: Tool call invocation was rejected by user.",
+    "Error: Function invocation limit reached ",
+    "Error: Tool execution was aborted ",
+)
 
 
 class CallName(NamedTuple):
@@ -65,10 +73,7 @@ _PAYLOAD_SCHEMA = Payload.model_json_schema()
 
 def interrupt(approval: Approval, run_id: str) -> Interrupt:
     # Many front ends show only the message, so it says what would run. Escapes make hidden characters visible.
-    arguments = "".join(
-        each if each.isprintable() else ascii(each)[1:-1]
-        for each in orjson.dumps(approval.arguments).decode()
-    )
+    arguments = visible(orjson.dumps(approval.arguments).decode())
     return Interrupt(
         id=str(InterruptName(approval.id, run_id, approval.digest)),
         reason="confirmation",  # `tool_call` would need the call to have been sent
@@ -125,7 +130,7 @@ class Result(NamedTuple):
                 else:
                     texts.append(f"[{part.type}: {part.source.value}]")  # never fetched
             content = "\n".join(texts)
-            if message.error or content.startswith(_FAILURES):
+            if message.error is not None or content.startswith(_FAILURES):
                 said = (message.error or content).encode(errors="replace").decode()
                 return cls(error=Failure(reason="handler_error", message=said))
             content.encode()

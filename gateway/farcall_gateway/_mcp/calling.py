@@ -6,10 +6,12 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
+import orjson
 from mcp import types
 from mcp.server.context import CallNext, HandlerResult
 
-from farcall import FarcallError, InvalidRequest, Outcome, Overloaded, Progress, Started
+from farcall import FarcallError, InvalidRequest, Outcome, Progress, Started
+from farcall._tool_names import model_names
 from farcall.adapters._bridge import Bridge
 from farcall_gateway._mcp.caller import Caller, Context, caller_of
 from farcall_gateway._mcp.translation import no_outcome, result_of
@@ -30,8 +32,7 @@ async def call_tool(context: Context, params: types.CallToolRequestParams) -> ty
         call_id = await asyncio.shield(submission)
         if isinstance(call_id, FarcallError):
             # With a key, an earlier request may have run the tool, whatever happened to this one.
-            stored_nothing = isinstance(call_id, InvalidRequest | Overloaded)
-            sure = stored_nothing or (call_id.call_id is None and key is None)
+            sure = isinstance(call_id, InvalidRequest) or (call_id.call_id is None and key is None)
             return no_outcome(
                 call_id.code, str(call_id), Started.NO if sure else Started.MAYBE, call_id.call_id
             )
@@ -65,7 +66,7 @@ async def _submit(caller: Caller, name: str, key: str | None, request_id: object
     if caller.params.get("name") != name:  # The SDK keeps the last of a repeated key, and farcall none.
         return InvalidRequest("The request repeats a key, so it can be read in two ways.")
     try:
-        tool = await Bridge(dispatcher, {}).resolve(session, name) or name
+        tool = await Bridge(dispatcher, {}).resolve(session, name) or await _departed(caller, name, key)
         arguments = caller.params.get("arguments")
         call_id = await dispatcher.submit(session, tool, arguments, key=key, caller=user, user=user)
     except FarcallError as error:
@@ -74,6 +75,19 @@ async def _submit(caller: Caller, name: str, key: str | None, request_id: object
         with suppress(FarcallError):  # The call exists, so its wait must report on it.
             await alias.bind(call_id)
     return call_id
+
+
+async def _departed(caller: Caller, name: str, key: str | None) -> str:
+    """A listed name means nothing once its tool has left, but a repeat must still get its call's outcome."""
+    dispatcher, node = caller.services.dispatcher, caller.services.core.node
+    if key is None or not (call_id := await dispatcher.find(caller.session, key)):
+        return name
+    partition = node.layout.partition(caller.session)
+    record = await node.command(partition, "GET", node.layout.key("call", partition, call_id=call_id))
+    tool: str | None = orjson.loads(record or "{}").get("tool")
+    if tool is None and (outcome := await dispatcher.outcome(call_id, session=caller.session)):
+        tool = outcome.tool
+    return tool if tool and model_names([tool])[tool] == name else name
 
 
 async def _cancel(caller: Caller, submission: asyncio.Task[str | FarcallError]) -> None:

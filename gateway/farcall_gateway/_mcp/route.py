@@ -1,6 +1,7 @@
 """`/v1/mcp`. The SDK is slow to import, so the first authenticated request loads it."""
 
 import asyncio
+from contextlib import ExitStack
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from farcall import FarcallError
+from farcall import FarcallError, Overloaded
 from farcall._extras import missing
 from farcall_gateway._auth import Forbidden
 from farcall_gateway._services import Services
@@ -39,8 +40,15 @@ class _Endpoint:
         who.require("call")
         if who.session is None:
             raise Forbidden("The token names no session.")
-        with self._services.limits.request(who.session):
-            await (self._transport or await self._load()).handle(who, who.session, request, send)
+        transport = self._transport or await self._load()
+        with ExitStack() as counted:
+            try:
+                counted.enter_context(self._services.limits.request(who.session))
+            except Overloaded:
+                if not await transport.cancel_only(who, who.session, request, send):
+                    raise
+            else:
+                await transport.handle(who, who.session, request, send)
 
     async def _load(self) -> "Transport":
         if message := missing("mcp", "mcp"):

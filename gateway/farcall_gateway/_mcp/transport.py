@@ -17,19 +17,22 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from sse_starlette.sse import AppStatus
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import StreamingResponse
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from farcall import Unavailable
 from farcall._values import read_json
 from farcall_gateway._auth import Identity
-from farcall_gateway._http import read_body
+from farcall_gateway._http import BodyTooLarge, read_body
 from farcall_gateway._mcp.caller import SCOPE_KEY, Caller
 from farcall_gateway._mcp.calling import call_tool, keep_null
 from farcall_gateway._mcp.listing import Listeners, list_tools
 from farcall_gateway._services import Services
 
 _LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'
+_CANCELLED = "notifications/cancelled"
+_CANCELLATION_BYTES = 4096
+_CANCELLATION_SECONDS = 1
 _UNBUFFERED = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
 
 
@@ -61,14 +64,12 @@ class Transport:
 
     async def handle(self, who: Identity, session: str, request: Request, send: Send) -> None:
         services, headers = self._services, request.headers
-        revision = headers.get("mcp-protocol-version")
-        legacy = revision is None or revision in HANDSHAKE_PROTOCOL_VERSIONS
         body = await read_body(request, self._body_bytes)
         method, params = _peek(body)
-        caller = Caller(services, who, session, legacy, headers.get("mcp-session-id"), params)
-        if method == "notifications/cancelled":
-            if alias := caller.alias(params.get("requestId")):
-                await alias.cancel()
+        caller = self._caller(who, session, request, params)
+        legacy = caller.legacy
+        if method == _CANCELLED:
+            await _cancel(caller)
         elif services.draining.is_set():
             raise Unavailable("The gateway is stopping. Nothing was started.", retry_after=1)
         if request.method != "POST":
@@ -88,6 +89,24 @@ class Transport:
             await _padded(manager, services.settings.heartbeat, scope, receive, send)
         else:
             await manager.handle_request(scope, receive, send)
+
+    async def cancel_only(self, who: Identity, session: str, request: Request, send: Send) -> bool:
+        """For a request past a limit: serve it if it is a cancellation, which no client sends twice."""
+        try:
+            async with asyncio.timeout(_CANCELLATION_SECONDS):
+                method, params = _peek(await read_body(request, _CANCELLATION_BYTES))
+        except (BodyTooLarge, TimeoutError):
+            return False
+        if method != _CANCELLED:
+            return False
+        await _cancel(self._caller(who, session, request, params))
+        await Response(status_code=202)(request.scope, request.receive, send)
+        return True
+
+    def _caller(self, who: Identity, session: str, request: Request, params: dict[str, Any]) -> Caller:
+        revision = request.headers.get("mcp-protocol-version")
+        legacy = revision is None or revision in HANDSHAKE_PROTOCOL_VERSIONS
+        return Caller(self._services, who, session, legacy, request.headers.get("mcp-session-id"), params)
 
     async def _manager(self, as_json: bool) -> StreamableHTTPSessionManager:
         """A running manager. It ends when the dispatcher closes."""
@@ -117,6 +136,11 @@ class Transport:
         async with self._listeners.follow(caller) as ticks:
             response = StreamingResponse(events(ticks), 200, _UNBUFFERED, "text/event-stream")
             await response(request.scope, request.receive, send)
+
+
+async def _cancel(caller: Caller) -> None:
+    if alias := caller.alias(caller.params.get("requestId")):
+        await alias.cancel()
 
 
 def _peek(body: bytes) -> tuple[object, dict[str, Any]]:
