@@ -36,7 +36,8 @@ async def test_a_step_runs_together_and_the_model_gets_every_outcome_and_image(n
         return call.tool
 
     async def shot(arguments, call):
-        return Result(None, [Attachment(PNG, "image/png"), Attachment(b"<svg/>", "image/svg+xml")])
+        refused = [Attachment(b"<svg/>", "image/svg+xml"), Attachment(b"not an image", "image/png")]
+        return Result(None, [Attachment(PNG, "image/jpeg"), *refused])
 
     async def fail(arguments, call):
         raise RuntimeError("no ink")

@@ -55,3 +55,17 @@ async def test_a_call_that_was_cut_short_does_not_run(device, make_loop):
     [results] = await make_loop("plain-messages").tools.results(message)
     assert [each["is_error"] for each in results["content"]] == [False, True]
     assert device.runs == [("pay", {"n": 1})]
+
+
+async def test_a_call_that_was_cut_off_before_its_arguments_does_not_run_without_them(device, make_loop):
+    calls = [("c1", "pay", '{"n": 1}'), ("c2", "pay", "")]
+    chat = completion(*calls)
+    chat["choices"][0]["finish_reason"] = "length"
+    output = [{"type": "function_call", "call_id": id, "name": n, "arguments": a} for id, n, a in calls]
+    response = {"id": "r2", "status": "incomplete", "output": output}
+
+    _, message = await make_loop("plain-chat").tools.results(chat)
+    _, item = await make_loop("plain-responses").tools.results(response)
+
+    assert "did not run" in message["content"] and "did not run" in item["output"]
+    assert device.runs == [("pay", {"n": 1})] * 2

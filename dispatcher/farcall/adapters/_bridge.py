@@ -4,7 +4,7 @@ import asyncio
 import json
 from base64 import b64encode
 from collections.abc import Awaitable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, Self, TypedDict
 
@@ -14,11 +14,12 @@ from farcall._lifecycle import Status
 from farcall._outcome import Attachment, Outcome
 from farcall._submission import Arguments
 from farcall._tool_names import model_names
-from farcall._tools import Tool
 
 IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 """What providers accept. Any other type would make them refuse the whole request."""
 
+_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
+_IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
 _NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
 
 
@@ -42,13 +43,13 @@ class Definition:
     schema: dict[str, Any]
 
     @classmethod
-    def of(cls, name: str, tool: Tool) -> Self:
+    def of(cls, name: str, description: str, input_schema: dict[str, Any]) -> Self:
         # Providers refuse a whole request for one schema that is not a plain object at its top.
         # The dispatcher still checks arguments against the schema as it was declared.
-        schema: dict[str, Any] = {"properties": {}} | tool.input_schema | {"type": "object"}
+        schema: dict[str, Any] = {"properties": {}} | input_schema | {"type": "object"}
         moved = {word: schema.pop(word) for word in _NOT_AT_THE_TOP if word in schema}
         note = f"\nThe arguments must also match this JSON Schema: {json.dumps(moved)}" if moved else ""
-        return cls(name, (tool.description + note).strip(), schema)
+        return cls(name, (description + note).strip(), schema)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,8 @@ class Reply:
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        images = tuple(each for each in outcome.attachments if each.media_type in IMAGE_TYPES and each.data)
+        labelled = (each for each in outcome.attachments if each.media_type in IMAGE_TYPES)
+        images = tuple(replace(each, media_type=kind) for each in labelled if (kind := image_type(each.data)))
         return cls(outcome.for_model(), outcome.status is not Status.SUCCEEDED, images, outcome.call_id)
 
 
@@ -78,7 +80,7 @@ class Bridge:
         caller = self._options.get("caller") or self._dispatcher.caller
         tools = await self._dispatcher.tools(session, caller=caller)
         names = model_names(tool.name for tool in tools)
-        return [Definition.of(names[tool.name], tool) for tool in tools]
+        return [Definition.of(names[tool.name], tool.description, tool.input_schema) for tool in tools]
 
     async def real_name(self, session: str, name: str) -> str | None:
         """The session's tool that a model means by `name`, whatever policy says of it."""
@@ -135,6 +137,15 @@ async def together(calls: Iterable[Awaitable[Reply]]) -> list[Reply]:
             raise each
         replies.append(each)
     return replies
+
+
+def image_type(data: bytes) -> str | None:
+    """Its media type, if providers take it. One that they refuse would fail every later request too."""
+    if len(data) > _IMAGE_BYTES:
+        return None
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((f"image/{kind}" for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
 
 
 def base64_of(image: Attachment) -> str:

@@ -13,6 +13,8 @@ from farcall.adapters._bridge import AdapterOptions, Bridge, Definition, Reply, 
 Saved = Mapping[str, Any]
 """A response as JSON values, as the API sent it or as `model_dump()` gives it."""
 
+_CUT = Reply("The response was cut short inside this call. The tool did not run.")
+
 
 class ModelCall(NamedTuple):
     id: str
@@ -37,8 +39,13 @@ class PlainTools:
     async def _definitions(self) -> list[Definition]:
         return [each for each in await self._bridge.definitions(self._session) if each.name not in self._own]
 
-    async def _answer(self, step: str | None, calls: list[ModelCall]) -> list[tuple[str, Reply]]:
-        """Each call's id and reply, in the model's order."""
+    async def _answer(self, step: str | None, calls: list[ModelCall], cut: bool) -> list[tuple[str, Reply]]:
+        """Each call's id and reply, in the model's order. With `cut`, the response ended inside the last."""
+        if cut and calls:
+            # Half-written arguments may still read as an object, and pass the schema.
+            *whole, last = calls
+            unmade = [] if last.name in self._own else [(last.id, _CUT)]
+            return await self._answer(step, whole, False) + unmade
         # The position is in the key because some models give one id to several calls of a step.
         ours = [(position, call) for position, call in enumerate(calls) if call.name not in self._own]
         if ours and not step:

@@ -33,17 +33,12 @@ class MessagesTools(PlainTools):
         saved = as_saved(message, "content")
         blocks = saved["content"]
         calls = [ModelCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
-        cut = []
-        if saved.get("stop_reason") in _CUT_SHORT and calls and blocks[-1]["type"] == "tool_use":
-            # Half-written arguments still arrive as a well-formed object, and might pass the schema.
-            last = calls.pop()
-            cut = [] if last.name in self._own else [(last.id, _CUT)]
-        answers = await self._answer(step or saved.get("id"), calls) + cut
+        cut = saved.get("stop_reason") in _CUT_SHORT and any(b["type"] == "tool_use" for b in blocks[-1:])
+        answers = await self._answer(step or saved.get("id"), calls, cut)
         return [{"role": "user", "content": [_block(*each) for each in answers]}] if answers else []
 
 
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "refusal")
-_CUT = Reply("The response was cut short inside this call. The tool did not run.")
 
 
 def _block(id: str, reply: Reply) -> ToolResultBlockParam:

@@ -55,7 +55,8 @@ class ChatTools(PlainTools):
             step = f"{saved['id']} {saved.get('created')}"  # Some compatible servers draw ids from a small range.
         messages: list[ChatCompletionMessageParam] = []
         images: list[ChatCompletionContentPartParam] = []
-        for id, reply in await self._answer(step, calls):
+        cut = any(each.get("finish_reason") in ("length", "content_filter") for each in saved["choices"][:1])
+        for id, reply in await self._answer(step, calls, cut):
             messages.append({"role": "tool", "tool_call_id": id, "content": reply.text})
             if reply.images:
                 images.append({"type": "text", "text": caption(id)})
@@ -95,7 +96,9 @@ class ResponsesTools(PlainTools):
             if each["type"] == "function_call"
         ]
         items: list[ResponseInputItemParam] = []
-        for id, reply in await self._answer(step or saved.get("id"), calls):
+        ends_in_call = any(each["type"] == "function_call" for each in saved["output"][-1:])
+        cut = ends_in_call and saved.get("status") == "incomplete"
+        for id, reply in await self._answer(step or saved.get("id"), calls, cut):
             parts: ResponseFunctionCallOutputItemListParam = [{"type": "input_text", "text": reply.text}]
             parts += [{"type": "input_image", "image_url": data_url(each)} for each in reply.images]
             output = parts if reply.images else reply.text
