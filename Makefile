@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test bench check check-browser lock servers test-redis-py-8 chaos soak schemathesis
+.PHONY: demo dev install test bench check check-browser lock servers deploy-tools test-redis-py-8 chaos soak schemathesis
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -38,6 +38,12 @@ servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
 
 .servers/redis8/bin/redis-server:
 	micromamba create -y -q -p $(abspath .servers/redis8) -c conda-forge 'redis-server=8'
+
+# docker-compose and promtool, which check compose.yaml and the alert rules in tests/ops.
+deploy-tools: .servers/deploy/bin/promtool
+
+.servers/deploy/bin/promtool:
+	micromamba create -y -q -p $(abspath .servers/deploy) -c conda-forge 'docker-compose=5' 'prometheus=2.34'
 
 # arq holds the main environment to redis-py 5, so version 8 gets one of its own, without the workers.
 test-redis-py-8: .venv-redis-py-8/.installed

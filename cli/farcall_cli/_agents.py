@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from farcall._extras import missing
 from farcall_cli._common import Exit, fail
 
 if TYPE_CHECKING:
@@ -30,7 +31,12 @@ Agents = Annotated[
 
 
 def make_worker(
-    settings: "WorkerSettings", model: str | None, instructions: str, agents: str | None
+    settings: "WorkerSettings",
+    model: str | None,
+    instructions: str,
+    agents: str | None,
+    *,
+    scripts: bool = False,
 ) -> "Worker":
     from farcall import Dispatcher
     from farcall_workers import Agent, Worker
@@ -48,7 +54,10 @@ def make_worker(
     if not all(isinstance(each, Agent) for each in listed):
         fail(f"{agents} is not a farcall_workers.Agent, a list of them, or a Worker.", Exit.USAGE)
     if model:
-        listed.append(Agent(model, instructions=instructions))
+        listed.append(Agent(model, instructions=instructions, scripts=scripts))
+    needs_sandbox = settings.script_slots and any(each.scripts for each in listed)
+    if needs_sandbox and (message := missing("scripts", "quickjs_rs")):
+        fail(message, Exit.USAGE)
     return Worker(*listed, settings=settings, dispatcher=dispatcher)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
@@ -21,6 +21,9 @@ from farcall_gateway import GatewaySettings
 from farcall_gateway._verifier import fetch_keys
 
 _NEW_SECRET = "Make one with `openssl rand -hex 32`."
+_RISKS = ("may_evict", "may_lose_writes", "eviction_unknown", "persistence_unknown")
+"""Too slight for a warning at every start of every process, but not for a check of the deployment."""
+_RANDOM_LOOKING = re.compile(r"(?=[A-Za-z+/]*\d)[A-Za-z\d+/]{32,}")
 _PLACEHOLDER = re.compile("change.?me|secret|password|example|insecure|0123456789|abcdefgh", re.IGNORECASE)
 
 
@@ -59,7 +62,8 @@ async def _examine(store: Settings, given_secret: str | None, url: str | None) -
     findings = []
     try:
         async with Dispatcher(settings=store, caller="doctor") as dispatcher:
-            findings += await dispatcher._core.node.findings()
+            for each in await dispatcher._core.node.findings():
+                findings.append(replace(each, level="warning") if each.code in _RISKS else each)
             findings += await _namespace(dispatcher)
             if url and secret:
                 findings += await round_trip(dispatcher, url, secret)
@@ -115,15 +119,23 @@ async def _tokens(given_secret: str | None) -> tuple[str | None, list[Finding]]:
         found.append(_strength(f"Entry {number} of FARCALL_OTHER_SECRETS", other.get_secret_value()))
     if settings.jwks_url:
         found.append(await _provider(settings.jwks_url))
+        if not settings.jwks_issuer:
+            message = "Tokens of any tenant that shares the provider's keys count. Set FARCALL_JWKS_ISSUER."
+            found.append(Finding("no_issuer", "warning", message))
     return secret, found
 
 
 def _strength(name: str, secret: str) -> Finding:
     """No check can tell that a secret is random. This one finds those that plainly are not."""
-    if len(set(secret)) < 8 or len(zlib.compress(secret.encode())) < 28 or _PLACEHOLDER.search(secret):
+    # A word such as "secret_" in front of a good one does it no harm.
+    if all(map(_guessable, (secret, *_RANDOM_LOOKING.findall(secret)))):
         message = f"{name} can be guessed, and anyone could then sign a token. {_NEW_SECRET}"
         return Finding("weak_secret", "error", message)
     return Finding("secret", "note", f"{name} has {len(secret.encode())} bytes, and no plain pattern.")
+
+
+def _guessable(text: str) -> bool:
+    return len(set(text)) < 8 or len(zlib.compress(text.encode())) < 28 or bool(_PLACEHOLDER.search(text))
 
 
 async def _provider(url: str) -> Finding:

@@ -16,6 +16,13 @@ def worker(
     model: Model = None,
     instructions: Instructions = "",
     agents: Agents = None,
+    scripts: Annotated[
+        bool,
+        typer.Option(
+            "--scripts",
+            help="With --model: give it search_tools and run_code. With no agent: run only scripts.",
+        ),
+    ] = False,
     slots: Annotated[int | None, typer.Option(help="Runs at once. Default: FARCALL_WORKER_SLOTS.")] = None,
     redis_url: RedisUrl = None,
     queue_url: Annotated[
@@ -29,15 +36,23 @@ def worker(
     """Run one arq worker. On SIGTERM or Ctrl-C it hands its runs to the others, and stops."""
     if message := missing("workers", "arq") or missing("workers", "pydantic_ai"):
         fail(message, Exit.USAGE)
-    if not (model or agents):
-        fail("Give --model, such as openai-chat:gpt-4o, or --agents MODULE:NAME.", Exit.USAGE)
-    from farcall_workers import WorkerSettings
+    if not (model or agents or scripts):
+        fail("Give --model, such as openai-chat:gpt-4o, or --agents MODULE:NAME, or --scripts.", Exit.USAGE)
+    if scripts and agents and not model:
+        fail("--scripts does not change what --agents names. Give an Agent `scripts=True`.", Exit.USAGE)
+    if scripts and (message := missing("scripts", "quickjs_rs")):
+        fail(message, Exit.USAGE)
+    from farcall_workers import ScriptWorker, WorkerSettings
 
     settings = load_settings(
         WorkerSettings, redis_url=redis_url, queue_url=queue_url, namespace=namespace, worker_slots=slots
     )
     export_spans(settings, "farcall-worker")
-    running = make_worker(settings, model, instructions, agents)
+    running = (
+        make_worker(settings, model, instructions, agents, scripts=scripts)
+        if model or agents
+        else ScriptWorker(settings=settings)
+    )
 
     async def run() -> None:
         async with running:

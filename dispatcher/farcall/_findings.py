@@ -19,24 +19,31 @@ def examine(server: Server, durability: str, *, fails_over: bool) -> list[Findin
     """The server's version, then its eviction, its persistence, and whether it can meet `durability`."""
     name = f"{server.product} {server.version or 'of an unknown version'}"
     if server.is_before(7, 0):
-        version = Finding("too_old", "error", f"The server is {name}, and farcall needs 7.0 or newer.")
+        version = Finding("too_old", "error", f"The server is {name}. Upgrade it to 7.0 or newer.")
     else:
         version = Finding("version", "note", f"The server is {name}.")
+    needs = Durability.read(durability)
     found = (
         version,
         _eviction(server),
-        _persistence(server),
-        _confirmation(server, Durability.read(durability), fails_over),
+        _persistence(server, needs),
+        _confirmation(server, needs, fails_over),
     )
     return [each for each in found if each]
 
 
-def _eviction(server: Server) -> Finding | None:
+def _eviction(server: Server) -> Finding:
     policy = server.settings.get("maxmemory-policy") or server.info.get("maxmemory_policy")
     if policy is None:
-        return Finding("eviction_unknown", "note", "Redis does not say whether it evicts. It must not.")
-    if policy == "noeviction" or (server.settings.get("maxmemory") or server.info.get("maxmemory")) == "0":
-        return None
+        message = "Redis does not say whether it evicts. See that it has `maxmemory-policy noeviction`."
+        return Finding("eviction_unknown", "note", message)
+    if policy == "noeviction":
+        return Finding("eviction", "note", "Redis never evicts keys.")
+    if (server.settings.get("maxmemory") or server.info.get("maxmemory")) == "0":
+        message = (
+            f"Redis would evict keys ({policy}) if given a memory limit. Set `maxmemory-policy noeviction`."
+        )
+        return Finding("may_evict", "note", message)
     message = f"When full, Redis evicts keys ({policy}), so a call can run twice. Set `maxmemory-policy noeviction`."
     return Finding("evicts", "error", message)
 
@@ -46,14 +53,23 @@ def _appends(server: Server) -> bool | None:
     return None if said is None else said in ("yes", "1")
 
 
-def _persistence(server: Server) -> Finding | None:
+def _persistence(server: Server, needs: Durability) -> Finding:
     appends = _appends(server)
+    if syncs_every_write(server.settings):
+        return Finding("persistence", "note", "Redis has each write on disk before it answers.")
+    if appends and needs.disk:
+        return Finding("persistence", "note", "A call starts only once its claim is on disk.")
     if appends:
-        return None
+        message = (
+            "If its machine fails, Redis may lose its last writes, and a call can then run twice. "
+            "Set `appendfsync always` and `no-appendfsync-on-rewrite no`, or FARCALL_DURABILITY=disk."
+        )
+        return Finding("may_lose_writes", "note", message)
     if server.product == "fakeredis" or server.settings.get("save") == "":
         lost = "everything"
     elif appends is None:
-        return Finding("persistence_unknown", "note", "Redis does not say whether it persists. It should.")
+        message = "Redis does not say whether it persists. See that it has `appendonly yes`."
+        return Finding("persistence_unknown", "note", message)
     else:
         lost = "all since its last snapshot"
     message = f"If Redis crashes it loses {lost}, and a call can then run twice. Set `appendonly yes`."

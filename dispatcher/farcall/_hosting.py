@@ -19,6 +19,7 @@ from farcall._wire import Failure, Result
 from farcall_client import Call, CallCancelled
 from farcall_client._callbacks import call_in_thread
 from farcall_client._tools import Tool
+from farcall_client._tracing import traced
 from farcall_client._values import Limits, Unsendable, encode_result, short_text
 
 _CLOSING_GRACE = 2.0
@@ -104,7 +105,8 @@ class _Seat:
             self._host.running[call.id] = call
             if start.get("cancelled"):
                 call._cancel()
-            self._host.tasks.spawn(self._serve(call, start["claim"], start["arguments"]))
+            serving = self._serve(call, start["claim"], start["arguments"])
+            self._host.tasks.spawn(traced(serving, start) if "traceparent" in start else serving)
 
     def cancel(self, call_id: str) -> None:
         if call := self._host.running.get(call_id):

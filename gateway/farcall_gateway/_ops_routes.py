@@ -1,14 +1,15 @@
 """HTTP routes for an operator, across all sessions. The console uses these and no others."""
 
+import asyncio
 from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
-from farcall import Decision, Event, InvalidRequest
+from farcall import Decision, Event, InvalidRequest, Status
 from farcall._lifecycle import REASONS
-from farcall._ops import calls, census
+from farcall._ops import calls, census, history
 from farcall_gateway._approval_routes import Approvals, NewAnswer
 from farcall_gateway._auth import Forbidden
 from farcall_gateway._call_routes import Cancellation
@@ -60,7 +61,19 @@ class Events(BaseModel):
     events: list[dict[str, str | int]]
     cursor: str
     gap: bool
+    since_ms: int | None
+    """With no cursor given, when the events begin."""
     now_ms: int
+
+
+class Endings(BaseModel):
+    events: list[dict[str, str | int]]
+    until_ms: int | None
+    """Pass it to search further back. Null at the trail's end."""
+
+
+class OpenApprovals(Approvals):
+    total: int
 
 
 class Erasure(BaseModel):
@@ -86,12 +99,33 @@ async def read_events(
     node = services.core.node
     start = cursor or await census.recent_cursor(node, _RECENT_SECONDS, _RECENT_PER_PARTITION)
     page = await services.dispatcher.events(start, limit=limit)
-    events = [
-        {name: value for name in _EVENT_FIELDS if (value := getattr(each, name))} for each in page.events
-    ]
-    gap = page.gap and bool(cursor)
-    body = {"events": events, "cursor": page.cursor, "gap": gap, "now_ms": await census.now_ms(node)}
+    body = {
+        "events": _brief(page.events),
+        "cursor": page.cursor,
+        "gap": page.gap and bool(cursor),
+        "since_ms": None if cursor else int(start.partition("-")[0]),
+        "now_ms": await census.now_ms(node),
+    }
     return Response(orjson.dumps(body), media_type="application/json")
+
+
+@_reading.get("/endings")
+async def search_endings(
+    services: Shared,
+    text: Annotated[str, Query(max_length=256)] = "",
+    state: Annotated[tuple[Status, ...], Query()] = tuple(Status),
+    until_ms: Annotated[int | None, Query(ge=0, le=2**53)] = None,
+    limit: Limit = 100,
+) -> Endings:
+    """Ended calls, newest first, with `text` in their id, session, tool, caller, state, reason or rule."""
+    node = services.core.node
+    newest = await census.now_ms(node) if until_ms is None else until_ms
+    events, reached = await history.find_endings(node, text, state, newest, limit)
+    return Endings(events=_brief(events), until_ms=reached)
+
+
+def _brief(events: list[Event]) -> list[dict[str, str | int]]:
+    return [{name: value for name in _EVENT_FIELDS if (value := getattr(each, name))} for each in events]
 
 
 @_reading.get("/calls")
@@ -122,11 +156,14 @@ async def list_processes(services: Shared) -> census.Processes:
 
 
 @_reading.get("/approvals")
-async def list_all_approvals(services: Shared, limit: Limit = 50) -> Approvals:
-    """The oldest open approvals of all sessions."""
+async def list_all_approvals(
+    services: Shared, limit: Annotated[int, Query(ge=0, le=200)] = 50
+) -> OpenApprovals:
+    """The oldest open approvals of all sessions, and how many there are."""
     grants = services.core.grants
-    found = [await grants.read(each) for each in (await grants.open_ids(None))[:limit]]
-    return Approvals(approvals=[each for each in found if each])
+    found = await asyncio.gather(*map(grants.read, (await grants.open_ids(None))[:limit])) if limit else []
+    total = sum(await census.everywhere(services.core.node, "ZCARD", "all_approvals"))
+    return OpenApprovals(approvals=[each for each in found if each], total=total)
 
 
 @_reading.get("/policy")

@@ -14,6 +14,18 @@ def ops_token(stack, scopes="ops:read", user="olga"):
     return stack.token(user=user, session=None, scopes=scopes.split())
 
 
+async def sign_in(context, gateway, token):
+    page = await context.new_page()
+    await page.goto(f"{gateway.url}/console")
+    await page.get_by_label("Token").fill(token)
+    await page.get_by_role("button", name="Open the console").click()
+    return page
+
+
+def row(page, call_id):
+    return page.locator(f'tr[data-id="{call_id}"]')
+
+
 class Troubles:
     async def make(self, stack, gateway=None, payee="Acme Ltd"):
         """The stack must have POLICY."""
@@ -37,3 +49,16 @@ class Troubles:
         self.awaiting = await dispatcher.submit("ana", "pay_invoice", {"to": payee, "amount": 120})
         self.denied = await dispatcher.submit("ana", "delete_account")
         return self
+
+    async def are_in_sight(self, page):
+        """The console explains each, with no click and no scrolling."""
+        from playwright.async_api import expect
+
+        for call_id, text in {
+            self.no_client: "No client is connected to this session.",
+            self.awaiting: "Waits for a person to approve it. Rule payments asks.",
+            self.denied: "Rule no-deleting forbids it.",
+            self.unknown: "restarted before it reported a result. It may have run.",
+        }.items():
+            await expect(row(page, call_id)).to_contain_text(text)
+            await expect(row(page, call_id)).to_be_in_viewport(ratio=1)

@@ -6,38 +6,23 @@ import pytest
 
 from tests.calls.tools import echo
 from tests.harness import PATIENCE
-from tests.ops.scene import POLICY, Troubles, ops_token
+from tests.ops.scene import POLICY, Troubles, ops_token, row, sign_in
 
 expect = pytest.importorskip("playwright.async_api").expect
 
 MARKUP = "<img src=x onerror=alert(1)>\u202egpj"
 
 
-async def sign_in(context, gateway, token):
-    page = await context.new_page()
-    await page.goto(f"{gateway.url}/console")
-    await page.get_by_label("Token").fill(token)
-    await page.get_by_role("button", name="Open the console").click()
-    return page
-
-
-def row(page, call_id):
-    return page.locator(f'tr[data-id="{call_id}"]')
-
-
 async def test_it_explains_each_trouble_at_a_glance_and_lets_an_operator_act(
-    stack, context, accessibility_faults
+    stack, context, accessibility_faults, cli
 ):
     await stack.apply_policy(POLICY)
     made = await Troubles().make(stack, payee=MARKUP)
-    page = await sign_in(context, stack.gateways[0], ops_token(stack, "ops:read ops:write approve"))
-    for call_id, text in {
-        made.no_client: "No client is connected to this session.",
-        made.awaiting: "Waits for a person to approve it. Rule payments asks.",
-        made.denied: "Rule no-deleting forbids it.",
-        made.unknown: "restarted before it reported a result. It may have run.",
-    }.items():
-        await expect(row(page, call_id)).to_contain_text(text)
+    page = await context.new_page()
+    await page.goto(f"{stack.gateways[0].url}/console")
+    _, *advised = (await page.locator("#sign-in pre").text_content()).replace("NAME", "olga").split()
+    page = await sign_in(context, stack.gateways[0], (await cli.run(*advised)).out)
+    await made.are_in_sight(page)
     await expect(page.locator("#denials")).to_contain_text("delete_account · no-deleting")
 
     await row(page, made.awaiting).click()
@@ -50,7 +35,7 @@ async def test_it_explains_each_trouble_at_a_glance_and_lets_an_operator_act(
     await expect(page.locator("#detail")).to_contain_text("Receipt")
 
     await page.get_by_label("Search calls").fill("get_loc")
-    await expect(page.locator("#calls tr")).to_have_count(1)
+    await expect(page.locator("tr[data-id]")).to_have_count(1)
     await row(page, made.no_client).click()
     await page.get_by_role("button", name="Cancel the call").click()
     await expect(row(page, made.no_client)).to_contain_text("By olga.")
@@ -72,21 +57,37 @@ async def test_a_reader_gets_no_buttons_and_another_token_gets_no_data(stack, co
     page = await sign_in(context, stack.gateways[0], ops_token(stack))
     await page.get_by_role("link", name="Approvals").click()
     await expect(page.locator("#view-approvals")).to_contain_text("Acme Ltd")
+    await expect(page.locator("#approval-count")).to_have_text("1")
     assert await page.locator("#view-approvals button").count() == 0
 
+    await page.evaluate(
+        "t => sessionStorage.setItem('farcall-console-token', t)", stack.token(expires_in=-60)
+    )
+    await expect(page.get_by_role("alert")).to_contain_text("The token has expired.")
 
-async def test_a_flood_of_calls_is_counted_exactly_and_hides_no_failure(stack, context):
+
+async def test_a_flood_of_calls_is_counted_exactly_and_hides_no_trouble(stack, context):
     await stack.apply_policy(POLICY)
     gateway = await stack.gateway(session_frames=1e6, gateway_frames=1e6)
-    await stack.client(tools={"echo": {"handler": echo, "retry_safe": True}, "delete": echo})
-    dispatcher, page = await stack.dispatcher(), await sign_in(context, gateway, ops_token(stack))
-    denied = await dispatcher.submit("s1", "delete")
-    await expect(row(page, denied)).to_be_visible()
+    made = await Troubles().make(stack)
+    await stack.client(tools={"echo": {"handler": echo, "retry_safe": True}})
+    early = await made.dispatcher.call("s1", "echo", caller="Early-Bird")
+    page = await sign_in(context, gateway, ops_token(stack))
+    await made.are_in_sight(page)
     for _ in range(12):
-        await asyncio.gather(*(dispatcher.call("s1", "echo") for _ in range(500)))
+        await asyncio.gather(*(made.dispatcher.call("s1", "echo") for _ in range(500)))
 
-    await expect(page.locator("#outcomes")).to_contain_text("succeeded6,000")
-    await expect(page.locator("#calls tr")).to_have_count(100)
+    await expect(page.locator("#outcomes")).to_contain_text("succeeded6,001")
+    await expect(page.locator("tr[data-id]")).to_have_count(100)
+    await made.are_in_sight(page)
+
+    await page.reload()  # Now its events begin long after the troubles, and the charts say so.
+    await made.are_in_sight(page)
+    assert "2 min" not in await page.locator(".charts").text_content()
     await page.get_by_label("State").select_option("trouble")
-    await expect(page.locator("#calls tr")).to_have_count(1)
-    await expect(row(page, denied)).to_be_visible()
+    await expect(page.locator("tr[data-id]")).to_have_count(4)
+    await page.get_by_label("State").select_option("succeeded")
+    await page.get_by_role("button", name="Search further back").click()
+    await expect(page.locator("tr[data-id]")).to_have_count(200)
+    await page.get_by_label("Search calls").fill("early-b")
+    await expect(row(page, early.call_id)).to_be_visible()

@@ -1,4 +1,4 @@
-"""compose.yaml, and the doctor."""
+"""compose.yaml, and what is under deploy/."""
 
 import asyncio
 import json
@@ -9,20 +9,28 @@ from collections import Counter
 
 import pytest
 
-from tests.contract import nginx
 from tests.harness import eventually
 from tests.harness.mock_model import MockModel, call
 from tests.harness.processes import ROOT
+from tests.ops.scene import ops_token
 from tests.ops.topology import GATEWAYS, WORKERS, Topology
 
-COMPOSE = ROOT / ".servers/compose/bin/docker-compose"
+
+def tool(name):
+    return shutil.which(ROOT / ".servers/deploy/bin" / name) or pytest.skip("`make deploy-tools` installs it")
+
+
+async def test_prometheus_accepts_the_metrics_and_each_alert_fires_only_on_its_fault(stack):
+    await (await stack.dispatcher()).call("s1", "missing")
+    metrics = (await (await stack.http(token=ops_token(stack))).get("/metrics")).raise_for_status().text
+    for arguments in (["check", "metrics"], ["test", "rules", ROOT / "tests/ops/alerts.test.yaml"]):
+        ended = subprocess.run([tool("promtool"), *arguments], input=metrics, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
 
 
 def test_compose_is_valid_has_no_default_secret_and_publishes_only_the_proxy():
-    program = shutil.which(COMPOSE) or shutil.which("docker-compose") or pytest.skip("no docker-compose")
-
     def config(**env):
-        command = [program, "--env-file", os.devnull, "config", "--format", "json"]
+        command = [tool("docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
         return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
 
     assert "FARCALL_SECRET is missing" in config().stderr
@@ -31,10 +39,6 @@ def test_compose_is_valid_has_no_default_secret_and_publishes_only_the_proxy():
     assert published == {"nginx": "127.0.0.1"}
     assert [name for name, each in services.items() if "healthcheck" not in each] == ["policy"]
     assert all("build" in each or each["user"] != "root" for each in services.values())
-
-
-def codes(ended, level):
-    return {each["code"] for each in json.loads(ended.out) if each["level"] == level}
 
 
 @pytest.mark.timeout(400)
@@ -98,28 +102,3 @@ async def test_a_rolling_restart_under_load_loses_no_call_and_ends_none_as_unkno
     assert ended == {each.call_id: "succeeded" for each in events if each.previous == "new"}
     assert effects == dict.fromkeys(ended, 1)
     print(f"{len(outcomes)} calls, {len(runs)} runs, {drops.total()} reconnections")
-
-
-async def test_the_doctor_names_each_fault_and_its_fix(make_stack, own_redis, shell, program):
-    stack = await make_stack(own_redis(maxmemory="100mb", maxmemory_policy="allkeys-lru"))
-    stack.default_policy, stack.secret = None, "changeme" * 4
-    proxy = await nginx.start(stack, program, [await stack.gateway()], nginx.REFUSING_WEBSOCKETS)
-    await stack.redis().set("future:{layout}", '{"format": 2}')
-    started = [
-        shell.start("doctor", "--json", "--url", proxy.url, **stack.env()),
-        shell.start(
-            "doctor", "--json", **stack.env() | {"FARCALL_NAMESPACE": "future", "FARCALL_SECRET": "x"}
-        ),
-    ]
-    faulty, other = [await each.ended() for each in started]
-
-    assert (faulty.code, codes(faulty, "error")) == (
-        1,
-        {"evicts", "no_policy", "weak_secret", "websocket_failed"},
-    )
-    assert codes(faulty, "warning") == {"does_not_persist"}
-    assert "sse" in codes(faulty, "note")
-    for fix in ("noeviction", "appendonly yes", "policy apply", "openssl rand", "`Upgrade`"):
-        assert fix in faulty.out
-    assert stack.secret not in faulty.out
-    assert (other.code, codes(other, "error")) == (1, {"incompatible_store", "bad_setting"})

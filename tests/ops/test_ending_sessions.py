@@ -125,6 +125,15 @@ async def test_a_disconnection_whose_reply_is_lost_is_audited_once(stack):
     assert [each.type for each in (await dispatcher.events()).events].count("session_disconnected") == 1
 
 
+async def test_a_session_can_be_erased_from_a_full_redis(make_stack, own_redis):
+    stack = await make_stack(own_redis(), cancel_grace=0.05)
+    dispatcher, raw = await stack.dispatcher(), await stack.raw_client(tools=["deaf"])
+    await dispatcher.submit("s1", "deaf")
+    await raw.take()
+    await stack.redis().config_set("maxmemory", 1)
+    assert await dispatcher.erase("s1") == 1
+
+
 async def test_the_command_erases_only_when_told_to_be_sure(stack, cli):
     dispatcher = await stack.dispatcher()
     call_id = await dispatcher.submit("s1", "missing")

@@ -1,5 +1,6 @@
 """What an operator reads: why a call waits, who is there, and the metrics."""
 
+import asyncio
 import json
 import re
 import sys
@@ -8,7 +9,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from farcall._ops import calls
+from farcall._ops import calls, history
 from tests.calls.tools import Counted, departed, echo
 from tests.harness import eventually
 from tests.harness.processes import ROOT
@@ -94,6 +95,33 @@ async def test_a_timeline_too_long_to_search_keeps_both_ends_and_says_so(stack, 
     assert not report.timeline_complete
 
 
+@pytest.mark.parametrize(("batches", "limit"), [(1, 1000), (100, 70)])
+async def test_a_search_finds_each_ending_once_however_it_is_paged(stack, monkeypatch, batches, limit):
+    monkeypatch.setattr(history, "_BATCHES", batches)
+    stack.configure(partitions=2)
+    dispatcher, http = await stack.dispatcher(), await stack.http(token=ops_token(stack))
+    sought = set()
+    for _ in range(25):
+        made = [(f"s{n % 8}", "other" if n % 11 else "Sought.tool") for n in range(100)]
+        outcomes = await asyncio.gather(*(dispatcher.call(*each) for each in made))
+        sought |= {each.call_id for each in outcomes if each.tool != "other"}
+
+    async def search(**query):
+        return (await http.get("/v1/ops/endings", params=query)).raise_for_status().json()
+
+    pages = [await search(text="sOUGHT.", limit=limit)]
+    while pages[-1]["until_ms"] is not None:
+        pages.append(await search(text="sOUGHT.", limit=limit, until_ms=pages[-1]["until_ms"]))
+    found = [event for page in pages for event in page["events"]]
+    assert len(pages) > 1
+    assert sorted(each["call_id"] for each in found) == sorted(sought)
+    assert (
+        (await search(text="ought.", state="denied"))["events"]
+        == (await search(text="s.ught"))["events"]
+        == []
+    )
+
+
 async def test_reading_gives_away_no_result_error_text_or_claim(stack):
     stack.configure(audit_payloads=True)
     held = Counted(held=True)
@@ -106,9 +134,9 @@ async def test_reading_gives_away_no_result_error_text_or_claim(stack):
     ids = [(await dispatcher.call("s1", tool, {"a": "private"})).call_id for tool in ("echo", "fail")]
     ids.append(await dispatcher.submit("s1", "held", {"a": "private"}))
     claim = (await held.began())._claim
-    for path in ("events", "calls", *(f"calls/{each}" for each in ids)):
+    for path in ("events", "calls", "endings", *(f"calls/{each}" for each in ids)):
         text = (await http.get(f"/v1/ops/{path}")).text
-        assert ids[2] in text or path.startswith("calls/")
+        assert any(each in text for each in ids), path
         assert "private" not in text and claim not in text, path
 
 
@@ -145,9 +173,17 @@ async def test_the_terminal_shows_filters_exports_and_cancels(troubles, cli):
         ("events", "--since", "600", "state=denied", "state=unknown", "--json"),
         ("export",),
         ("events", "colour=red"),
+        ("calls",),
+        ("processes", "--json"),
+        ("show", troubles.unknown, "--json"),
     ]
     started = [cli.start("ops", *each) for each in asked]
-    shown, sessions, events, exported, mistaken = [await each.ended() for each in started]
+    shown, sessions, events, exported, mistaken, waiting, running, ended = [
+        await each.ended() for each in started
+    ]
+    assert re.search(f"{troubles.awaiting} +awaiting_approval .* Rule payments asks", waiting.out)
+    assert [each["clients"] for each in json.loads(running.out)["gateways"]] == [1]
+    assert json.loads(ended.out)["receipt"]["client"] == "phone"
     assert "No client is connected to this session." in shown.out
     assert json.loads(sessions.out)[0]["clients"][0]["tools"] == ["delete_account", "pay_invoice"]
     assert [json.loads(e)["call_id"] for e in events.out.splitlines()] == [troubles.unknown, troubles.denied]

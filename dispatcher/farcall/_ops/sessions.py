@@ -47,6 +47,6 @@ async def erase(node: Node, session: str, by: str) -> int:
             for part in (kind.encode(), key.removeprefix(beginning))
         ]
         if records:
-            erased += await node.run("erase", partition, session, *records)
+            erased += await node.run("erase", partition, session, token_hex(12), *records)
         if int(cursor) == 0:
             return erased

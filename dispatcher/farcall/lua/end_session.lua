@@ -5,6 +5,9 @@
 -- Uses: departure, runs
 local session, step, by, operation = unpack(ARGV)
 
+-- A full Redis lets a script go on once it has deleted, and erasing is how an operator makes room.
+redis.call('DEL', PREFIX)
+
 local runs = redis.call('LRANGE', runs_key(session), 0, -1)
 for i = #runs, 1, -1 do
   local run = load_run(runs[i])

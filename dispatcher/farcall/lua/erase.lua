@@ -1,8 +1,11 @@
 -- Of these records, remove what belongs to the session and has ended. Safe to resend.
--- After the session come pairs: a kind of key, and an id.
+-- After the session and the operation come pairs: a kind of key, and an id.
 -- Returns: how many calls had an outcome removed
 -- Uses: runs
-local session, erased = ARGV[1], 0
+local session, operation, erased = ARGV[1], ARGV[2], 0
+local answer = redis.call('GET', once_key(operation))
+if answer then return tonumber(answer) end
+
 local erase = {}
 
 -- The record has no content, and stays: it is what stops a resent submission from running a second time.
@@ -43,5 +46,6 @@ function erase.execution(id)
   end
 end
 
-for i = 2, #ARGV, 2 do erase[ARGV[i]](ARGV[i + 1]) end
+for i = 3, #ARGV, 2 do erase[ARGV[i]](ARGV[i + 1]) end
+if erased > 0 and first_time(operation) then redis.call('SET', once_key(operation), erased, 'KEEPTTL') end
 return erased

@@ -1,5 +1,4 @@
 import { $, count, duration, el, empty, show } from "./dom.js";
-import { WINDOW } from "./feed.js";
 
 const RATE_SECONDS = 10;
 const MOST_BARS = 6;
@@ -11,7 +10,7 @@ function percentiles(latencies) {
 
 /** Each series has a value for each second. All but the last are drawn faint, behind it. */
 function columns(title, format, ...series) {
-  const peak = Math.max(...series.flat());
+  const [peak, seconds] = [Math.max(...series.flat()), series[0].length];
   const rects = series.flatMap((values, layer) =>
     values.map((value, x) => {
       const height = value && Math.max(2, (100 * value) / peak);
@@ -19,8 +18,8 @@ function columns(title, format, ...series) {
       return height ? el(name, { x, y: 100 - height, width: 0.8, height }) : null;
     }),
   );
-  const frame = { viewBox: `0 0 ${WINDOW} 100`, preserveAspectRatio: "none", role: "img", "aria-label": title };
-  const axis = ["2 min ago", `peak ${format(peak)}`, "now"];
+  const frame = { viewBox: `0 0 ${seconds} 100`, preserveAspectRatio: "none", role: "img", "aria-label": title };
+  const axis = [`${duration(seconds * 1000)} ago`, `peak ${format(peak)}`, "now"];
   return [el("svg", frame, rects), el("p.axis", axis.map((each) => el("span", each)))];
 }
 
@@ -39,8 +38,9 @@ function bars(totals, stateOf) {
 export function drawCharts(feed) {
   const seconds = feed.window();
   const calls = seconds.map((each) => each?.calls ?? 0);
-  const rate = calls.slice(-RATE_SECONDS - 1, -1).reduce((sum, each) => sum + each) / RATE_SECONDS;
-  const figure = el("p.figure", count(rate < 10 ? rate : Math.round(rate)), el("small", `over ${RATE_SECONDS} s`));
+  const whole = calls.slice(-RATE_SECONDS - 1, -1);
+  const rate = whole.reduce((sum, each) => sum + each, 0) / (whole.length || 1);
+  const figure = el("p.figure", count(Number(rate.toFixed(rate < 10 ? 1 : 0))), el("small", `over ${whole.length} s`));
   show($("rate"), figure, columns("Calls in each second", count, calls));
 
   const latencies = seconds.map((each) => each?.latencies ?? []);
@@ -52,6 +52,7 @@ export function drawCharts(feed) {
     columns("Median and p99 in each second", duration, bySecond.map((p) => p[1]), bySecond.map((p) => p[0])),
   );
 
+  for (const each of document.querySelectorAll(".span")) each.textContent = duration(seconds.length * 1000);
   const [outcomes, denials] = [feed.totals("outcomes"), feed.totals("denials")];
   show($("outcomes"), outcomes.length ? bars(outcomes, (name) => name) : empty("No call has ended."));
   show($("denials"), denials.length ? bars(denials, () => "denied") : empty("No call was denied."));

@@ -2,9 +2,10 @@
 
 import { tell } from "./actions.js";
 import { api, operator, token } from "./api.js";
-import { callDetail, drawCalls, listenToCalls, readOpenCalls } from "./calls.js";
+import { drawCalls, listenToCalls, readOpenCalls } from "./calls.js";
 import { drawCharts } from "./charts.js";
-import { $, duration, el, show } from "./dom.js";
+import { callDetail } from "./detail.js";
+import { $, count, duration, el, show } from "./dom.js";
 import { Feed } from "./feed.js";
 import * as views from "./views.js";
 
@@ -12,7 +13,6 @@ const PAGE = 4000;
 const FOLLOW_MS = 400;
 const READ_MS = 2000;
 const GIVE_UP_MS = 120_000;
-const MOST_APPROVALS = 50;
 const NAMES = ["calls", "approvals", "sessions", "processes", "policy"];
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -42,7 +42,7 @@ function signOut() {
 }
 
 function failed(error) {
-  if (error.status === 401) signOut();
+  if (error.status === 401) location.reload(); // to the sign-in, which says what is wrong with the token
   connection("lost", `Reconnecting: ${error.message}`);
 }
 
@@ -76,9 +76,9 @@ async function follow() {
 async function read() {
   const [{ view, id }, reading] = [place(), ++readings];
   try {
-    const { approvals } = await api(`approvals?limit=${MOST_APPROVALS}`);
-    const more = approvals.length === MOST_APPROVALS ? "+" : "";
-    $("approval-count").textContent = approvals.length ? approvals.length + more : "";
+    // Arguments can be large, so the other views only count them.
+    const approvals = await api(view === "approvals" ? "approvals" : "approvals?limit=0");
+    $("approval-count").textContent = approvals.total ? count(approvals.total) : "";
     const [nodes] = await Promise.all(view === "calls" ? [callDetail(id), readOpenCalls()] : [views[view](approvals)]);
     if (reading !== readings) return; // a newer reading has begun
     show($({ calls: "detail", sessions: "sessions" }[view] ?? `view-${view}`), nodes);

@@ -10,7 +10,7 @@ const MOST_SESSIONS = 200;
 const card = (...children) => el("section.card.stack", ...children);
 const orElse = (nodes, text) => (nodes.length ? nodes : [empty(text)]);
 
-export function approvals(open) {
+export function approvals({ approvals: open, total }) {
   const cards = open.map((each) =>
     card(
       el("div.line", el("h2", each.tool), el("a", { href: `#calls/${each.call_id}` }, "The call")),
@@ -18,7 +18,8 @@ export function approvals(open) {
       approvalCard(each),
     ),
   );
-  return orElse(cards, "No approval is open.");
+  const more = cards.length && total > cards.length ? [empty(`These are the oldest of ${count(total)}.`)] : [];
+  return [...orElse(cards, "No approval is open."), ...more];
 }
 
 function sessionCard({ id, open_calls, labels, clients }) {

@@ -1,0 +1,40 @@
+"""Searching the audit trail for calls that have ended. It has no index, since one would cost every call a write."""
+
+from collections.abc import Collection
+
+from farcall._events import Event
+from farcall._lifecycle import Status
+from farcall._node import Node
+
+_BATCHES = 100
+"""Of 500 events, beyond the one that each partition gets."""
+
+
+async def find_endings(
+    node: Node, text: str, states: Collection[Status], until_ms: int, limit: int
+) -> tuple[list[Event], int | None]:
+    """Matching `call_ended` events, newest first, and the `until_ms` to go on from, if the trail does.
+
+    It reads a bounded stretch, so it may find none and go on. It passes `limit` only to finish a millisecond.
+    """
+    wanted = (" ".join(set(states)), text.encode().lower())
+    unread = dict.fromkeys(node.layout.partitions, (until_ms, str(until_ms)))
+    found: list[tuple[int, Event]] = []
+    reached = until_ms  # All that is later than this has been read.
+    for _ in range(len(unread) + _BATCHES):
+        partition = max(unread, key=lambda each: unread[each][0])
+        entries, last = await node.run("find_endings", partition, unread.pop(partition)[1], *wanted)
+        found += [(_time(entry_id), Event.read(partition, entry_id, pairs)) for entry_id, pairs in entries]
+        if last:
+            unread[partition] = (_time(last), f"({last.decode()}")
+        reached = max((moment for moment, _ in unread.values()), default=-1)
+        if not unread or sum(moment > reached for moment, _ in found) >= limit:
+            break
+    found.sort(key=lambda each: -each[0])
+    if len(found) > limit:
+        reached = max(reached, found[limit - 1][0] - 1)
+    return [event for moment, event in found if moment > reached], reached if reached >= 0 else None
+
+
+def _time(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])
