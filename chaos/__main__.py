@@ -15,7 +15,7 @@ import uvloop
 from chaos.checker import Violation
 from chaos.mutants import MUTANTS
 from chaos.run import Report, run
-from chaos.soak import MIB, soak
+from chaos.soak import MIB, SoakReport, soak
 from chaos.world import Cast
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -53,12 +53,16 @@ def soak_command(
 ) -> None:
     """Make calls with no faults, and check that memory is flat and that Redis empties."""
     directory, cast = _directory(), Cast(rate=rate, retention=30, durable=False, detached=True)
-    report = uvloop.run(soak(directory, cast, seed=seed, seconds=minutes * 60))
-    for name, (early, late) in report.memory.items():
-        print(f"{name}: {early / MIB:.1f} MiB, then {late / MIB:.1f} MiB")
+    report = uvloop.run(soak(directory, cast, seed=seed, seconds=minutes * 60, on_calls_ended=_show_memory))
     for when, (size, keys) in report.redis.items():
         print(f"Redis {when}: {size / MIB:.1f} MiB in {keys} keys")
     _finish(report, directory)
+
+
+def _show_memory(report: SoakReport) -> None:
+    for name, (early, late) in report.memory.items():
+        print(f"{name}: {early / MIB:.1f} MiB, then {late / MIB:.1f} MiB")
+    print("The calls have ended. Redis's last keys take ten minutes to expire.", flush=True)
 
 
 def _directory() -> Path:

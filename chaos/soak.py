@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -28,8 +29,18 @@ class SoakReport(Report):
     redis: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Bytes and keys: before, at the peak, and after."""
 
+    def judge_memory(self, samples: dict[str, list[int]]) -> None:
+        for name, sizes in samples.items():
+            fifth = len(sizes) // 5
+            early, late = self.memory[name] = median(sizes[fifth : 2 * fifth]), median(sizes[-fifth:])
+            if late > early + _PROCESS_SLACK:
+                self.violations.append(Violation("memory grew", name, f"by {(late - early) / MIB:.1f} MiB"))
 
-async def soak(directory: Path, cast: Cast, *, seed: int, seconds: float) -> SoakReport:
+
+async def soak(
+    directory: Path, cast: Cast, *, seed: int, seconds: float, on_calls_ended: Callable[[SoakReport], object]
+) -> SoakReport:
+    """`on_calls_ended` gets the report with its `memory`, before the long wait for Redis."""
     report = SoakReport()
     async with World.running(directory, seed, cast) as world:
 
@@ -47,6 +58,8 @@ async def soak(directory: Path, cast: Cast, *, seed: int, seconds: float) -> Soa
             peak = max(peak, now := await redis_holds())
             world.journal.write("memory", redis=now, **{name: each[-1] for name, each in samples.items()})
         await report.conclude(world)
+        report.judge_memory(samples)
+        on_calls_ended(report)
 
         def fallen(now: tuple[int, int]) -> bool:
             return now[0] <= before[0] + _REDIS_SLACK and now[1] <= before[1] + cast.sessions
@@ -59,10 +72,5 @@ async def soak(directory: Path, cast: Cast, *, seed: int, seconds: float) -> Soa
             kinds = sorted({key.split(":")[2] for key in keys if key.count(":") > 1})
             report.violations.append(Violation("Redis kept too much", str(after), " ".join(kinds)))
     report.redis = {"before": before, "peak": peak, "after": after}
-    fifth = _SAMPLES // 5
-    for name, sizes in samples.items():
-        early, late = report.memory[name] = median(sizes[fifth : 2 * fifth]), median(sizes[-fifth:])
-        if late > early + _PROCESS_SLACK:
-            report.violations.append(Violation("memory grew", name, f"by {(late - early) / MIB:.1f} MiB"))
     report.judge(directory)
     return report

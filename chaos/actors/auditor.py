@@ -6,7 +6,8 @@ from chaos.actors.role import Role, play
 from chaos.journal import Journal
 from farcall import Dispatcher, Event
 
-_PAGE = 1000
+_PAGE = 200
+"""One page of 1,000 takes 6 MiB, which the process keeps, so that falling behind once would look like a leak."""
 _FIELDS = ("type", "call_id", "previous", "state", "reason", "approval_id")
 
 
