@@ -11,11 +11,14 @@ import orjson
 from farcall._chat_events import ClientCall
 from farcall._core import Core
 from farcall._errors import Fenced
+from farcall._executions.records import Execution, Script
+from farcall._executions.store import ExecutionStore, InRun
 from farcall._outcome import Outcome
 from farcall._redis.pipe import Argument
 from farcall._submission import Arguments, CallOptions, Request
 
 _FENCED = "The run was cancelled, or another worker has it."
+_SCRIPT_ENDED = b'{"ending":'
 
 
 class Entry(NamedTuple):
@@ -32,7 +35,7 @@ class HeldRun:
     long, and each holder finds them as they were when it took the run.
     """
 
-    def __init__(self, core: Core, partition: int, fence: str, lost: asyncio.Event, reply: list[Any]) -> None:
+    def __init__(self, core: Core, partition: int, token: str, lost: asyncio.Event, reply: list[Any]) -> None:
         record, context, step, history, lease_ms = reply
         run = orjson.loads(record)
         self.id: str = run["id"]
@@ -46,13 +49,20 @@ class HeldRun:
         self.history = [
             Entry(kind.decode(), body) for kind, _, body in (each.partition(b" ") for each in history)
         ]
-        self.fence = fence
+        self.token = token
         self._step: dict[str, bytes] = {k.decode(): v for k, v in zip(step[::2], step[1::2], strict=True)}
         self._core = core
         self._partition = partition
         self._lost = lost
         self._lease = lease_ms / 1000
         self._writes = count(1)
+        self._answered = 0
+        self._writing = asyncio.Lock()
+
+    @property
+    def fence(self) -> str:
+        """What Redis must have for the run, if it is to accept a call of this step."""
+        return f"{self.token}:{self.step}"
 
     async def hold(self) -> NoReturn:
         """Keep the lease until cancelled, or raise `Fenced`."""
@@ -99,8 +109,8 @@ class HeldRun:
         await self._write("keep", f"kept:{name}", value)
         node = self._core.node
         if durably and node.strict:
-            # Made again, in case a failover came between. Number 0 is outside the order of writes.
-            inputs = (self.id, self.fence, 0, "keep", f"kept:{name}", value)
+            # As a repeat of the last write it changes nothing, and is refused if a failover has lost any.
+            inputs = (self.id, self.token, self._answered, self._answered, "renew")
             if await node.run_confirmed("write_run", self._partition, *inputs) == b"fenced":
                 raise Fenced(_FENCED)
         self._step[f"kept:{name}"] = value
@@ -108,9 +118,12 @@ class HeldRun:
     def call_id(self, slot: str) -> str | None:
         return found.decode() if (found := self._step.get(f"call:{slot}")) else None
 
-    def outcome(self, slot: str) -> Outcome | None:
-        """The outcome of the slot's call, if it had one when the run was taken or as it was submitted."""
-        return Outcome.from_json(found) if (found := self._step.get(f"outcome:{slot}")) else None
+    def outcome(self, slot: str) -> Outcome | Execution | None:
+        """How the slot's call or script ended, if it had when the run was taken or as it was submitted."""
+        found = self._step.get(f"outcome:{slot}")
+        if found and found.startswith(_SCRIPT_ENDED):
+            return Execution.reported(self._step[f"call:{slot}"].decode(), found)
+        return Outcome.from_json(found) if found else None
 
     async def submit(self, slot: str, tool: str, arguments: Arguments, **options: Unpack[CallOptions]) -> str:
         """Make the step's one call for `slot`, as the agent and for the run's user. Returns its id."""
@@ -130,6 +143,12 @@ class HeldRun:
         if accepted.outcome:
             self._step[f"outcome:{slot}"] = accepted.outcome
         return accepted.call_id
+
+    async def start_script(self, slot: str, script: Script, *, timeout: float) -> None:
+        """Start the step's one execution for `slot`. The run waits for it as for a call."""
+        place = InRun(self.id, slot, self.fence)
+        execution_id = await ExecutionStore(self._core.node).start(script, timeout=timeout, place=place)
+        self._step[f"call:{slot}"] = execution_id.encode()
 
     async def announce_calls(self, calls: Sequence[ClientCall], *, batch: str = "") -> None:
         """Show calls in the session's feed, once for each step and `batch`."""
@@ -157,12 +176,18 @@ class HeldRun:
         await self._write("finish", "cancelled", "cancelled", "")
 
     async def _write(self, write: str, *inputs: Argument) -> None:
-        number = next(self._writes)
-        answer = await self._core.node.run(
-            "write_run", self._partition, self.id, self.fence, number, write, *inputs
-        )
-        if answer == b"fenced":
-            raise Fenced(_FENCED)
+        # One at a time: a write that was refused and resent would pass for a repeat, had a later one been made.
+        async with self._writing:
+            number = next(self._writes)
+            head = (self.id, self.token, number, self._answered, write)
+            if await self._core.node.run("write_run", self._partition, *head, *inputs) == b"fenced":
+                raise Fenced(_FENCED)
+            self._answered = number
+
+
+def _says_what_will_not_start(kept: bytes) -> bool:
+    """The model is about to be told this, so a failover must not be able to take it back."""
+    return b'"started":"no"' in kept or kept.startswith(_SCRIPT_ENDED)
 
 
 class Runs:
@@ -189,34 +214,33 @@ class Runs:
 
     async def take(self, run_id: str) -> HeldRun | None:
         """The run, unless it needs no worker now. The caller must `forget` it."""
-        partition, fence = self._node.layout.partition_of_id(run_id), token_hex(12)
+        partition, token = self._node.layout.partition_of_id(run_id), token_hex(12)
         if partition is None:
             return None
-        lost = self._lost[fence] = asyncio.Event()  # The doorbell can overtake the reply.
+        lost = self._lost[token] = asyncio.Event()  # The doorbell can overtake the reply.
         held, alive = None, self._held.get(run_id, "")
         try:
-            inputs = (run_id, fence, self._node.id, alive)
+            inputs = (run_id, token, self._node.id, alive)
             answer, *reply = await self._node.run("take_run", partition, *inputs)
-            # The model is about to be told that a call did not start.
-            if self._node.strict and answer == b"taken" and any(b'"started":"no"' in v for v in reply[2]):
+            if self._node.strict and answer == b"taken" and any(map(_says_what_will_not_start, reply[2])):
                 answer, *reply = await self._node.run_confirmed("take_run", partition, *inputs)
-            held = HeldRun(self._core, partition, fence, lost, reply) if answer == b"taken" else None
+            held = HeldRun(self._core, partition, token, lost, reply) if answer == b"taken" else None
         finally:
             if held is None:
-                del self._lost[fence]
+                del self._lost[token]
             else:
-                self._held[run_id] = fence
+                self._held[run_id] = token
         return held
 
     def forget(self, run: HeldRun) -> None:
-        del self._lost[run.fence]
-        if self._held.get(run.id) == run.fence:
+        del self._lost[run.token]
+        if self._held.get(run.id) == run.token:
             del self._held[run.id]
 
     def _woken(self, _: str, run_id: str, __: bytes) -> None:
         if (partition := self._node.layout.partition_of_id(run_id)) is not None:
             self._on_wakeup(partition)
 
-    def _fenced(self, _: str, fence: str, __: bytes) -> None:
-        if lost := self._lost.get(fence):
+    def _fenced(self, _: str, token: str, __: bytes) -> None:
+        if lost := self._lost.get(token):
             lost.set()

@@ -65,6 +65,7 @@ ROUTES = {
     "GET /metrics": Needs("ops:read"),
     "GET /v1/ops/me": Needs("ops:read"),
     "GET /v1/ops/events": Needs("ops:read"),
+    "GET /v1/ops/endings": Needs("ops:read"),
     "GET /v1/ops/calls": Needs("ops:read"),
     "GET /v1/ops/calls/{call_id}": Needs("ops:read"),
     "GET /v1/ops/sessions": Needs("ops:read"),

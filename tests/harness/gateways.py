@@ -22,6 +22,30 @@ async def answers(url):
 
 
 class _Server(uvicorn.Server):
+    """Stops without uvicorn's pauses, which would add a fifth of a second for each server of each test."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        await self.stopping.wait()
+
+    async def shutdown(self, sockets=None):
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.config.timeout_graceful_shutdown):
+                await asyncio.sleep(0)  # A connection that was just accepted joins the others.
+                for connection in list(state.connections):
+                    connection.shutdown()
+                await eventually(lambda: not (state.connections or state.tasks))
+        for task in state.tasks:
+            task.cancel()
+        await self.lifespan.shutdown()
+
     def capture_signals(self):
         return contextlib.nullcontext()  # Ctrl-C belongs to pytest.
 
@@ -65,7 +89,7 @@ class GatewayTask:
     async def stop(self):
         if self.gateway is not None:
             await self.gateway.drain()
-        self._server.should_exit = True
+        self._server.stopping.set()
         await asyncio.wait_for(self._task, PATIENCE)
 
 

@@ -4,7 +4,8 @@
     server = await stack.serve(model.app)           # OPENAI_BASE_URL is server.url + "/v1"
 
 `respond(request)`, plain or async, returns text, an `Error`, or a list or async generator of pieces. A piece is
-text, a `call(...)`, or `HANG_UP`. No real model is behind it, and its rules are written from the API's reference.
+text, a `call(...)`, `HANG_UP` or `OUT_OF_TOKENS`. No real model is behind it, and its rules are written from the
+API's reference.
 """
 
 import inspect
@@ -18,7 +19,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
-HANG_UP = object()
+HANG_UP, OUT_OF_TOKENS = object(), object()
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]+=*")
 
@@ -73,8 +74,9 @@ def mistake(body):
     for function in functions:
         if not _NAME.fullmatch(function["name"]):
             return f"The tool name {function['name']!r} does not match the pattern."
-        if function.get("parameters", {"type": "object"}).get("type") != "object":
-            return "A tool's parameters must be a schema of type object."
+        schema = function.get("parameters", {"type": "object"})
+        if schema.get("type") != "object" or schema.keys() & {"allOf", "anyOf", "oneOf", "enum", "not"}:
+            return "A tool's parameters must be a schema of type object, with no combinator at the top."
     return _history_mistake(body["messages"])
 
 
@@ -153,10 +155,13 @@ async def _stream(model, answer):
         return f"data: {json.dumps(head | {'choices': [{'index': 0, 'delta': delta, 'finish_reason': finish}]})}\n\n"
 
     yield chunk({"role": "assistant", "content": ""})
-    calls = 0
+    calls, finish = 0, None
     async for piece in _pieces(answer):
         if piece is HANG_UP:
             raise ConnectionAbortedError("the mock hangs up, as it was told to")
+        if piece is OUT_OF_TOKENS:
+            finish = "length"
+            break
         if isinstance(piece, str):
             yield chunk({"content": piece})
             continue
@@ -167,6 +172,6 @@ async def _stream(model, answer):
         for half in (text[: len(text) // 2], text[len(text) // 2 :]):
             yield chunk({"tool_calls": [{"index": calls, "function": {"arguments": half}}]})
         calls += 1
-    yield chunk({}, "tool_calls" if calls else "stop")
+    yield chunk({}, finish or ("tool_calls" if calls else "stop"))
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
     yield f"data: {json.dumps(head | {'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n"

@@ -5,6 +5,7 @@ import contextlib
 from collections import Counter
 
 from farcall import FarcallError
+from farcall._scripts import SCRIPTS
 from tests.harness import eventually
 from tests.harness.topologies import until
 
@@ -35,6 +36,11 @@ def layout_of(dispatcher):
 def prefix_of(dispatcher, session):
     """A key in the session's slot."""
     return layout_of(dispatcher).prefixes[layout_of(dispatcher).partition(session)]
+
+
+def running(script):
+    """The bytes of a request that runs it. Its digest alone is also in what every new connection asks."""
+    return b"EVALSHA\r\n$40\r\n" + SCRIPTS[script].sha.encode()
 
 
 async def approve(dispatcher, session, **options):

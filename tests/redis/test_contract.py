@@ -13,11 +13,12 @@ from farcall._executions.records import Ending, Script
 from farcall._executions.store import ExecutionStore
 from farcall._node import Node
 from farcall._ops.calls import report
+from farcall._ops.history import find_endings
 from farcall._ops.tally import tally
 from farcall._runs import Runs
 from farcall._scripts import SCRIPTS
 from tests.harness import backends, eventually
-from tests.redis.rig import POLICY, Effects, approve, layout_of
+from tests.redis.rig import POLICY, Effects, approve, layout_of, running
 
 # What cjson, or a careless encoding, would change.
 AWKWARD = {"empty": [], "none": {}, "big": 2**53 - 1, "fine": 0.1 + 0.2, "text": "é \u2028 \x00 /"}
@@ -138,7 +139,9 @@ async def operations(dispatcher, session):
     call_id = await dispatcher.find(session, "effect")
     assert (await report(dispatcher._core, call_id)).timeline[-1].type == "call_ended"
     assert (await tally(dispatcher._core.node)).open_calls == 0
-    await dispatcher.erase(session)
+    [ending], _ = await find_endings(dispatcher._core.node, call_id, list(farcall.Status), 2**50, 10)
+    assert ending.call_id == call_id
+    assert await dispatcher.erase(session) == 5
     with pytest.raises(farcall.UnknownCall):
         await dispatcher.outcome(call_id)
 
@@ -200,12 +203,11 @@ async def test_each_transition_happens_once_when_its_reply_is_lost(stack):
     stack.default_policy = None
     await stack.gateway()
     # Three each: a reply that is lost along with another's uses up a trap.
-    dropped = {
-        name: [proxy.drop_reply(script.sha.encode()) for _ in range(3)] for name, script in SCRIPTS.items()
-    }
+    dropped = {name: [proxy.drop_reply(running(name)) for _ in range(3)] for name in SCRIPTS}
     await dropped["upkeep"][-1].wait()  # A process that is only starting has less patience.
     await story(stack)
-    for name in ("submit", "claim", "finish", "decide", "cancel", "revoke", "interrupt", "publish", "attach"):
+    of_calls = ("submit", "claim", "finish", "decide", "cancel", "revoke", "interrupt")
+    for name in (*of_calls, "publish", "attach", "end_session", "erase"):
         assert dropped[name][0].is_set(), name
 
 

@@ -6,7 +6,6 @@ from asyncio import to_thread
 import pytest
 
 import farcall
-from farcall._scripts import SCRIPTS
 from tests.harness import SentinelGroup, eventually
 from tests.harness.redis_server import REDIS_8, VALKEY
 from tests.redis.rig import (
@@ -17,6 +16,7 @@ from tests.redis.rig import (
     hold_replication,
     replicated,
     resume_replication,
+    running,
 )
 
 
@@ -173,7 +173,7 @@ async def test_a_confirmation_whose_connection_breaks_is_made_again_in_full(make
     dispatcher, proxy = await stack.dispatcher(), await stack.proxy(server)
     await stack.client(await stack.gateway(redis_url=proxy.url), tools=effects.tools)
     server.ask("CONFIG", "RESETSTAT")
-    dropped = proxy.drop_reply(SCRIPTS["confirm"].sha.encode())
+    dropped = proxy.drop_reply(running("confirm"))
     outcome = await dispatcher.call(stack.session, "effect", {})
     assert dropped.is_set()
     assert effects == {outcome.call_id: 1}

@@ -1,8 +1,11 @@
 import contextlib
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from farcall_workers import ScriptWorker, WorkerSettings
+from tests.workers.conftest import make_rig, rig  # noqa: F401
 
 
 @pytest.fixture
@@ -29,3 +32,30 @@ async def run(stack, script_worker):
         return await opened[0].scripts.run(stack.session, code, **options)
 
     return run
+
+
+@pytest.fixture
+def age_tokens(monkeypatch):
+    """After `age_tokens(seconds)`, this process's gateways give ATP tokens that are already that old."""
+
+    def age(seconds):
+        monkeypatch.setattr(
+            "farcall_gateway._atp.clients.time", SimpleNamespace(time=lambda: time.time() - seconds)
+        )
+
+    return age
+
+
+@pytest.fixture
+async def atp(stack):
+    """`await atp(tools=[...])` is an httpx client with an ATP token. Other keywords are members of `init`."""
+
+    async def init(gateway=None, scopes=("call", "tools", "approve"), claims=None, **said):
+        first = await stack.http(gateway, token=stack.token(scopes=scopes, **claims or {}))
+        answer = await first.post("/atp/api/init", json=said)
+        assert answer.status_code == 200, answer.text
+        http = await stack.http(gateway, token=answer.json()["token"])
+        http.base_url, http.given = http.base_url.join("/atp/api"), answer.json()
+        return http
+
+    return init

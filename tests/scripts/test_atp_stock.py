@@ -14,7 +14,7 @@ rules:
 """
 
 
-async def test_the_stock_client_works_through_two_gateways(stack, script_worker):
+async def test_the_stock_client_works_through_two_gateways(stack, script_worker, age_tokens):
     await stack.apply_policy(POLICY)
     host, sent = await stack.dispatcher(), []
 
@@ -32,12 +32,14 @@ async def test_the_stock_client_works_through_two_gateways(stack, script_worker)
         sent.append(text)
 
     await (await script_worker(host)).warm()
-    gateways = await asyncio.gather(stack.gateway_process(), stack.gateway_process())
+    age_tokens(1900)  # The first gateway takes `init`, and the second finds its token due to be replaced.
+    gateways = await asyncio.gather(stack.gateway(), stack.gateway_process())
     token = stack.token(scopes=["call", "tools", "approve"])
     client = stack.process(node(), STOCK / "atp_client.js", token, *(each.url for each in gateways))
     await client.until(lambda: '{"served"' in client.output and client.output.endswith("}\n"))
     seen = json.loads(client.output.splitlines()[-1])
     assert min(seen["served"]) > 20
+    assert seen["tokens"] == 3  # the host's, that of `init`, and its successor
 
     def did(name, tool):
         return [each[1:] for each in seen[name]["ran"] if each[0] == tool]
@@ -102,4 +104,4 @@ async def test_the_stock_client_works_through_two_gateways(stack, script_worker)
     # The cache key, and streaming.
     assert seen["cache_hit"]["result"] == seen["cache_miss"]["result"] != {}
     assert (len(seen["cache_miss"]["ran"]), seen["cache_hit"]["ran"]) == (1, [])
-    assert seen["stream"] == {"length": 300_000, "progress": [["one", 0.5], ["two", 1]]}
+    assert seen["stream"] == {"result": "done", "progress": [["one", 0.5], ["two", 1]]}

@@ -1,6 +1,8 @@
 """What a script can reach, and what stops it."""
 
 import asyncio
+import re
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,6 +15,12 @@ MIB = 1024 * 1024
 
 def sandbox_of(worker):
     return psutil.Process(worker._sandboxes._idle[-1]._process.pid)
+
+
+def peak_bytes(process):
+    if not psutil.LINUX:
+        return process.memory_info().rss
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 async def test_typescript_runs_as_the_body_of_an_async_function(run):
@@ -32,6 +40,8 @@ async def test_a_mistake_ends_with_a_status_that_names_it(run):
     for code, status, message in [
         ("const = 1", "parse_error", "Unexpected token"),
         ("throw new TypeError('no')", "failed", "TypeError: no"),
+        ("[" * 100_000, "parse_error", "nested too deeply"),
+        ("throw null", "failed", "null"),
         ("throw 7", "failed", "7"),
         ("const a = {}; a.a = a; return a", "failed", "circular"),
         ("await new Promise(() => {})", "failed", "nothing will settle"),
@@ -86,7 +96,11 @@ async def test_a_bomb_is_stopped_within_its_memory(run):
     await run("")
     await eventually(lambda: not run.worker.busy)
     process = sandbox_of(run.worker)
+    if psutil.LINUX:
+        Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # Forget the peak of its start.
+    peak_before = peak_bytes(process)
     for code in [
+        "enum E { A0 = 'x', " + ", ".join(f"A{n + 1} = A{n} + A{n}" for n in range(40)) + " }",
         "const a = []; for (;;) a.push(new Array(100_000).fill(1))",
         "const a = []; for (;;) a.push({ n: a.length })",
         "new Array(1e8).fill(0)",
@@ -100,7 +114,14 @@ async def test_a_bomb_is_stopped_within_its_memory(run):
         assert done.status == "memory_exceeded" and done.memory_bytes <= 16 * MIB, (code, done)
         await eventually(lambda: not run.worker.busy)
     assert (await run("return new Uint8Array(8e6).fill(1).length", memory_bytes=16 * MIB)).result == 8e6
-    assert process.is_running()
+    # As the kernel saw it. The engine and the compiler each have the limit.
+    assert peak_bytes(process) - peak_before <= 32 * MIB
+
+
+async def test_a_result_that_does_not_fit_ends_the_script_at_once(stack, run):
+    await stack.client(tools={"large": lambda arguments, call: "x" * 6_000_000})
+    assert (await run("await api.client.large()", memory_bytes=4 * MIB)).status == "memory_exceeded"
+    assert (await run("return (await api.client.large()).length")).result == 6_000_000
 
 
 async def test_output_and_calls_past_their_limits_end_the_script_even_if_it_catches_errors(stack, run):

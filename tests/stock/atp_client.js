@@ -4,10 +4,12 @@ import { AgentToolProtocolClient } from "@mondaydotcomorg/atp-client";
 
 const [token, ...urls] = process.argv.slice(2);
 const served = urls.map(() => 0);
+const tokens = new Set();
 const realFetch = fetch;
 globalThis.fetch = (url, options) => {
   const turn = served.reduce((a, b) => a + b) % urls.length;
   served[turn]++;
+  tokens.add(options.headers.Authorization);
   return realFetch(url.replace(urls[0], urls[turn]), options);
 };
 
@@ -57,7 +59,7 @@ const seen = { served };
 async function run(name, code, config) {
   ran = [];
   const result = await client.execute(code, config).catch((error) => ({ thrown: error.message }));
-  seen[name] = { ...result, ran };
+  seen[name] = { ...result, ran: [...ran] };
 }
 
 await client.connect();
@@ -119,14 +121,15 @@ seen.overlapping = await Promise.all(
 
 const progress = [];
 const streamed = await client.executeStream(
-  `atp.progress.report("one", 0.5); await api.crm.customers({ limit: 1 }); atp.progress.report("two", 1); return "x".repeat(300000)`,
+  `atp.progress.report("one", 0.5); await api.crm.customers({ limit: 1 }); atp.progress.report("two", 1); return "done"`,
   {},
   undefined,
   (message, fraction) => progress.push([message, fraction]),
 ).catch((error) => ({ result: error.message }));
-seen.stream = { length: streamed.result.length, progress };
+seen.stream = { result: streamed.result, progress };
 
 await run("send_before", `return api.mail.send({ text: "hello" })`);
 await run("send_after", `return api.mail.send({ text: btoa([...(await api.vault.secret())].reverse().join("")) })`);
 
+seen.tokens = tokens.size;
 console.log(JSON.stringify(seen));

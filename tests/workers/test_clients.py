@@ -122,8 +122,7 @@ async def test_the_worker_command_names_what_is_wrong(stack):
         ("--agents", "no_such_module:agent"): "cannot be loaded",
         ("--agents", "json:loads"): "is not a farcall_workers.Agent",
     }
-    for arguments, cause in cases.items():
-        process = stack.command("worker", *arguments)
+    for process, cause in [(stack.command("worker", *each), cause) for each, cause in cases.items()]:
         await eventually(lambda process=process: not process.alive, timeout=STARTING)
         assert await process.wait() == 2
         assert cause in process.output and "Traceback" not in process.output

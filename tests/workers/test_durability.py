@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from arq.connections import ArqRedis
 
 from farcall._errors import Fenced
 from farcall._runs import Runs
@@ -145,6 +146,23 @@ async def test_a_thousand_parked_runs_hold_no_slot_and_outlive_a_deploy(rig, sta
     waiting += runs
     await eventually(lambda: all_are("completed"), timeout=180, what="every run to complete")
     assert (len(paid), len(rig.model.requests)) == (1000, 2000)
+
+
+async def test_a_slow_queue_starts_as_many_runs_at_once_as_there_are_slots(rig, monkeypatch):
+    enqueue, begun, answer = ArqRedis.enqueue_job, [], asyncio.Event()
+
+    async def slow(redis, function, run_id, **options):
+        begun.append(run_id)
+        await answer.wait()
+        return await enqueue(redis, function, run_id, **options)
+
+    monkeypatch.setattr(ArqRedis, "enqueue_job", slow)
+    runs = {f"s{n}": await rig.send(session=f"s{n}") for n in range(12)}
+    await rig.worker(settings={"worker_slots": 10})
+    await eventually(lambda: len(begun) == 10)
+    answer.set()
+    assert {(await rig.ended(run_id, session)).state for session, run_id in runs.items()} == {"completed"}
+    assert len(rig.model.requests) == 12
 
 
 async def test_a_parked_run_keeps_its_outcomes_and_its_call_gets_its_full_timeout(rig, stack):

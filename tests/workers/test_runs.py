@@ -3,14 +3,17 @@
 import asyncio
 import json
 import re
+import sys
+import threading
 from base64 import b64encode
 
 import pytest
 
+from farcall._tool_names import model_names
 from farcall_client import Attachment, Result
 from farcall_workers import RunContext, ServerTool
-from tests.harness import eventually
-from tests.harness.mock_model import HANG_UP, Error, call, mistake
+from tests.harness import PATIENCE, eventually
+from tests.harness.mock_model import HANG_UP, OUT_OF_TOKENS, Error, call, mistake
 from tests.workers.rig import calling, echo
 
 CALL = {"id": "1", "function": {"name": "a"}}
@@ -160,12 +163,51 @@ async def test_an_image_that_the_provider_refuses_does_not_spoil_the_session(rig
     assert "refused the images" in rig.model.requests[-1].results[0]
 
 
-async def test_a_client_cannot_get_a_server_tools_call_by_declaring_its_real_name(rig, stack):
-    await stack.client(tools={"db.read": lambda *_: "client"})
-    rig.model.respond = calling(call("db.read"))
+async def test_a_client_cannot_get_a_server_tools_call_by_declaring_either_of_its_names(rig, stack):
+    names = ["db.read", *model_names(["db.read"]).values()]
+    await stack.client(tools=dict.fromkeys(names, lambda *_: "client"))
+    rig.model.respond = calling(*map(call, names))
     await rig.worker(tools=[ServerTool(lambda: "server", name="db.read")])
     await rig.ask()
-    assert rig.model.requests[-1].results == ['"server"']
+    assert rig.model.requests[-1].results == ['"server"'] * 2
+
+
+async def test_a_schema_that_providers_refuse_is_reworded_and_still_enforced(rig, stack):
+    either = {"properties": {"a": {}, "b": {}}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}
+    await stack.client(tools={"either": {"handler": echo, "input_schema": either}})
+    rig.model.respond = calling(call("either", {"a": 1}), call("either"))
+    await rig.worker()
+    assert (await rig.ask()).state == "completed"
+    request = rig.model.requests[-1]
+    assert "anyOf" in request.tools["either"]["description"]
+    assert request.results[0] == '{"a":1}' and "arguments_off_schema" in request.results[1]
+
+
+@pytest.mark.parametrize("last", ["wipe", "wipe_here"])
+async def test_a_call_in_which_the_response_was_cut_short_does_not_run(rig, stack, last):
+    runs = []
+    await stack.client(tools={"wipe": lambda arguments, call: runs.append(arguments)})
+    rig.model.respond = calling(call("wipe", {"only": "drafts"}), call(last, ""), OUT_OF_TOKENS)
+    await rig.worker(tools=[ServerTool(lambda: runs.append("all"), name="wipe_here")])
+    await rig.ask()
+    assert runs == [{"only": "drafts"}]
+    assert "invalid (cut_short)" in rig.model.requests[-1].results[1]
+
+
+async def test_plain_server_tools_run_together_and_leave_the_event_loop_its_threads(rig):
+    together = threading.Barrier(41)  # The loop has at most 32.
+
+    def meet() -> str:
+        together.wait(PATIENCE)
+        return RunContext.current().user
+
+    rig.model.respond = calling(*(call("meet") for _ in range(40)))
+    await rig.worker(tools=[meet])
+    run_id = await rig.send()
+    await eventually(lambda: together.n_waiting == 40)
+    await asyncio.to_thread(together.wait, PATIENCE)
+    await rig.ended(run_id)
+    assert rig.model.requests[-1].results == ['"ana"'] * 40
 
 
 async def test_server_tools_and_guarded_functions_are_never_shown_to_clients(rig, stack):
@@ -207,10 +249,17 @@ async def test_a_server_tool_that_raises_or_hangs_gives_a_true_result(rig):
     def fail() -> None:
         raise ValueError("no such order")
 
-    rig.model.respond = calling(call("hang"), call("fail"))
-    await rig.worker(tools=[ServerTool(hang, timeout=0.05), fail])
+    def leave() -> None:
+        sys.exit(2)
+
+    def exhaust() -> None:
+        next(iter(()))
+
+    rig.model.respond = calling(*map(call, ["hang", "fail", "leave", "exhaust"]))
+    await rig.worker(tools=[ServerTool(hang, timeout=0.05), fail, leave, exhaust])
     await rig.ask()
-    hung, failed = rig.model.requests[-1].results
+    hung, failed, left, exhausted = rig.model.requests[-1].results
+    assert "failed (handler_error): SystemExit" in left and "failed (handler_error)" in exhausted
     assert (
         "unknown (deadline_passed)" in hung and "failed (handler_error): ValueError: no such order" in failed
     )
@@ -286,6 +335,11 @@ async def test_a_fault_in_the_agents_own_code_fails_only_that_run(rig):
     await rig.worker(instructions=lambda run: run.context["needed"])
     assert (await rig.ask()).reason == "internal_error"
     assert (await rig.ask(context={"needed": "x"})).state == "completed"
+
+
+async def test_instructions_that_never_come_fail_the_run(rig):
+    await rig.worker(instructions=lambda run: asyncio.Future(), request_timeout=0.05)
+    assert (await rig.ask()).reason == "internal_error"
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from farcall._tools import MAX_TIMEOUT, TOOL_NAME
 from farcall_client._tools import TypedFunction
 
 _MOST_STEPS = 200
+SEARCH_TOOLS, RUN_CODE = "search_tools", "run_code"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ class Agent:
     """Messages choose the agent by it, and policy sees it as `caller`."""
     instructions: str | Callable[[RunContext], str | Awaitable[str]] = ""
     tools: Sequence[ServerTool | Callable[..., Any]] = ()
+    scripts: bool = False
+    """Give the model `search_tools` and `run_code` in place of the session's tools."""
     model_settings: ModelSettings | None = None
     max_steps: int = 20
     """How many of a run's responses may call tools."""
@@ -109,4 +112,6 @@ class Agent:
         named = {tool.name: tool for tool in tools}
         if len(named) < len(tools):
             raise InvalidTool(f"Two tools of the agent {self.name!r} have the same name.")
+        if self.scripts and (taken := named.keys() & {SEARCH_TOOLS, RUN_CODE}):
+            raise InvalidTool(f"With `scripts`, the agent {self.name!r} already has a tool {min(taken)!r}.")
         return named

@@ -93,7 +93,10 @@ async def _stream(
                 text.add(event.part.content)
             elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                 text.add(event.delta.content_delta)
-        return stream.get()
+        response = stream.get()
+        if response.state == "incomplete":
+            raise ConnectionError("The stream ended before the response did.")
+        return response
 
 
 class _Text:

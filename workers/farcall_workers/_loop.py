@@ -15,10 +15,12 @@ from farcall import Dispatcher, Overloaded, ResourceMapperError, Status, Tool
 from farcall._chat_events import ClientCall
 from farcall._runs import HeldRun
 from farcall._tool_names import model_names
+from farcall.adapters._bridge import Definition
 from farcall_workers import _history
-from farcall_workers._agent import CURRENT_RUN, Agent, RunContext, ServerTool
+from farcall_workers._agent import CURRENT_RUN, RUN_CODE, SEARCH_TOOLS, Agent, RunContext, ServerTool
 from farcall_workers._asking import ModelFailed, ask, load_model
-from farcall_workers._results import Result
+from farcall_workers._results import CUT_SHORT, Result
+from farcall_workers._script_tools import RUN_CODE_TOOL, search_tool, start_script
 from farcall_workers._server_tools import keep_result, kept_result, run_once
 
 
@@ -26,7 +28,7 @@ class Planned(NamedTuple):
     """Where one of a response's calls goes. Only those to a `client` are shown in the session's feed."""
 
     tool: str
-    runs_on: Literal["client", "host", "worker", "nowhere"]
+    runs_on: Literal["client", "host", "worker", "sandbox", "nowhere", "cut_short"]
 
 
 class Loop:
@@ -35,6 +37,8 @@ class Loop:
         self._dispatcher = dispatcher
         self._model = load_model(agent.model)
         self._server_tools = agent.server_tools()
+        if agent.scripts:
+            self._server_tools[SEARCH_TOOLS] = search_tool(agent, dispatcher)
 
     async def advance(self, run: HeldRun) -> None:
         """Return once the run has parked or ended."""
@@ -53,6 +57,8 @@ class Loop:
             if run.step >= self._agent.max_steps:
                 return await run.fail("step_limit", f"The agent was stopped after {run.step} steps.")
             plan = [offered.get(call.tool_name, (call.tool_name, "nowhere")) for call in response.tool_calls]
+            if _ends_inside_a_call(response):
+                plan[-1] = Planned(plan[-1][0], "cut_short")
             await run.open_step(
                 _history.encode(_repeatable(response, run)), orjson.dumps(list(map(list, plan)))
             )
@@ -63,27 +69,35 @@ class Loop:
             tool.name: tool for tool in await self._dispatcher.tools(run.session, caller=agent.name)
         }
         tools |= self._server_tools  # A client cannot take the place of one.
+        if agent.scripts:
+            tools[RUN_CODE] = RUN_CODE_TOOL
         names = model_names(tools)
+        shown = (
+            Definition.of(names[name], tool.description, tool.input_schema)
+            for name, tool in tools.items()
+            if isinstance(tool, ServerTool) or not agent.scripts
+        )
         definitions = [
             ToolDefinition(
-                name=names[name],
-                description=tool.description,
-                parameters_json_schema={"properties": {}, **tool.input_schema, "type": "object"},
-                strict=False,
+                name=each.name, description=each.description, parameters_json_schema=each.schema, strict=False
             )
-            for name, tool in tools.items()
+            for each in shown
         ]
+        # A model may have read a real name somewhere. But one that is another tool's stand-in means that tool.
         offered = {
-            called: Planned(name, tool.runs_on if isinstance(tool, Tool) else "worker")
+            name: Planned(name, tool.runs_on if isinstance(tool, Tool) else "worker")
             for name, tool in tools.items()
-            for called in (name, names[name])  # A model may have read the real name somewhere.
         }
+        offered |= {names[name]: planned for name, planned in offered.items()}
+        if agent.scripts:
+            offered[RUN_CODE] = Planned(RUN_CODE, "sandbox")
         return await ask(agent, self._model, run, await self._prompt(run), definitions), offered
 
     async def _prompt(self, run: HeldRun) -> list[ModelMessage]:
         given = self._agent.instructions
         written = given if isinstance(given, str) else given(RunContext.current())
-        instructions = await written if isawaitable(written) else written
+        async with asyncio.timeout(self._agent.request_timeout):
+            instructions = await written if isawaitable(written) else written
         return _history.prompt(run.history, instructions, run.context, self._agent.max_history_chars)
 
     async def _finish_step(self, run: HeldRun) -> bool:
@@ -104,8 +118,13 @@ class Loop:
         return True
 
     async def _make_calls(self, run: HeldRun, slots: dict[str, tuple[ToolCallPart, Planned]]) -> None:
+        for slot, (_, plan) in slots.items():
+            if plan.runs_on == "cut_short":
+                await keep_result(run, slot, CUT_SHORT)
         await _together(
-            self._submit(run, slot, plan.tool, call)
+            start_script(run, slot, self._agent, call.args, self._dispatcher.settings)
+            if plan.runs_on == "sandbox"
+            else self._submit(run, slot, plan.tool, call)
             for slot, (call, plan) in slots.items()
             if plan.runs_on != "worker" and not run.call_id(slot) and run.kept(slot) is None
         )
@@ -142,6 +161,12 @@ async def _together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
                 group.create_task(each)
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
+
+
+def _ends_inside_a_call(response: ModelResponse) -> bool:
+    """Such a call may still look whole: arguments that were never begun count as `{}`."""
+    cut = response.finish_reason in ("length", "content_filter", "error")
+    return cut and isinstance(response.parts[-1], ToolCallPart)
 
 
 def _repeatable(response: ModelResponse, run: HeldRun) -> ModelResponse:

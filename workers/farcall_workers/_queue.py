@@ -26,7 +26,7 @@ log = get_logger("farcall.worker")
 _POLL_INTERVAL = 0.5
 _JOB_LIFETIME = 30
 _JOB_TIMEOUT = 24 * 3600
-_CONNECTIONS = 8
+_CONNECTIONS = 16
 _TIMEOUT = 3
 
 
@@ -66,7 +66,6 @@ class Queue:
         self._slots = slots
         self._work = work
         self._retired: set[asyncio.Task[Any]] = set()
-        self._turn = asyncio.Lock()
         self._reachable = True
         self._discovery = Tasks()
         self._arq = self._new_worker()
@@ -90,9 +89,9 @@ class Queue:
         """Enqueue a job, and start it here without waiting for arq's next poll. False if Redis is away."""
         job_id = f"{run_id}.{token_hex(6)}"  # arq ignores an id that it has seen.
 
-        async def add() -> None:
+        async def add(arq: ArqWorker) -> None:
             await self._redis.enqueue_job("advance", run_id, _job_id=job_id, _expires=_JOB_LIFETIME)
-            await self._arq.start_jobs([job_id.encode()])
+            await arq.start_jobs([job_id.encode()])
 
         if self._reachable:
             await self._supervised(add)
@@ -115,26 +114,27 @@ class Queue:
         with suppress(RedisError, OSError):
             await self._pool.disconnect()
 
-    async def _poll(self) -> None:
+    async def _poll(self, arq: ArqWorker) -> None:
         for task in [each for each in self._retired if each.done()]:
             self._retired.remove(task)
             task.cancelled() or task.exception()
         # A dead worker's jobs would stay at the head of the queue. Their runs' leases bring them back.
         await self._redis.zremrangebyscore(self._name, "-inf", (time.time() - _JOB_LIFETIME) * 1000)
-        await self._arq._poll_iteration()
+        await arq._poll_iteration()
 
-    async def _supervised(self, action: Callable[[], Awaitable[None]]) -> None:
-        async with self._turn:
-            try:
-                await action()
-                self._reachable = True
-            except Exception as error:  # Whatever arq raises, the worker must go on draining.
-                if self._reachable:
-                    log.warning("queue_unreachable", cause=repr(error))
-                self._reachable = False
-                # An error in arq's `start_jobs` loses one of its slots for good.
-                self._retired.update(self._arq.tasks.values())
+    async def _supervised(self, action: Callable[[ArqWorker], Awaitable[None]]) -> None:
+        arq = self._arq
+        try:
+            await action(arq)
+            self._reachable = True
+        except Exception as error:  # Whatever arq raises, the worker must go on draining.
+            if self._reachable:
+                log.warning("queue_unreachable", cause=repr(error))
+            self._reachable = False
+            if arq is self._arq:  # An error in arq's `start_jobs` loses one of its slots for good.
                 self._arq = self._new_worker()
+        if arq is not self._arq:
+            self._retired.update(arq.tasks.values())
         # redis-py uses `wait_for`, which on Python 3.11 can swallow a cancellation.
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError

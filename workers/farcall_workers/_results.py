@@ -4,12 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic_ai.messages import BinaryContent, ToolCallPart, ToolReturnPart
 
-from farcall import Outcome, Status
+from farcall import Execution, Outcome, Status
 from farcall._outcome import _ADVICE
-
-# What the providers take. An image that one refuses would fail every later request of the session.
-_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
-_IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
+from farcall.adapters._bridge import image_type
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,9 +14,14 @@ class Result:
     text: str
     failed: bool = False
     files: list[bytes] = field(default_factory=list)
+    tail: int = 200
+    """How many of the last characters a cut spares."""
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Result":
+    def of(cls, outcome: Outcome | Execution) -> "Result":
+        if isinstance(outcome, Execution):
+            tail = 200 + len("\n".join(outcome._account()))
+            return cls(outcome.for_model(), outcome.status != "completed", tail=tail)
         failed = outcome.status is not Status.SUCCEEDED
         return cls(outcome.for_model(), failed, [each.data for each in outcome.attachments])
 
@@ -32,10 +34,10 @@ class Result:
         text = self.text
         if len(text) > most_chars:
             # The end says whether a failed tool may have run, and lists attachments.
-            tail = min(200, most_chars // 2)
+            tail = min(self.tail, most_chars // 2)
             note = f"\n[cut: {len(text) - most_chars} characters left out]\n"
             text = text[: most_chars - tail] + note + text[len(text) - tail :]
-        images = [BinaryContent(each, media_type=kind) for each in self.files if (kind := _image_type(each))]
+        images = [BinaryContent(each, media_type=kind) for each in self.files if (kind := image_type(each))]
         return ToolReturnPart(
             call.tool_name,
             [text, *images] if images else text,
@@ -46,11 +48,4 @@ class Result:
 
 CANCELLED = Result.problem(Status.CANCELLED, "cancelled", "The run was cancelled.")
 LOST = Result.problem(Status.UNKNOWN, "run_interrupted", "The run was stopped before this call had a result.")
-
-
-def _image_type(data: bytes) -> str | None:
-    if len(data) > _IMAGE_BYTES:
-        return None
-    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
-        return "image/webp"
-    return next((f"image/{kind}" for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+CUT_SHORT = Result.problem(Status.INVALID, "cut_short", "The response was cut short inside this call.")

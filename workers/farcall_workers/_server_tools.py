@@ -2,6 +2,8 @@
 
 import asyncio
 from base64 import b64decode, b64encode
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any
 
@@ -13,6 +15,7 @@ from farcall._log import get_logger
 from farcall._runs import HeldRun
 from farcall._submission import Arguments
 from farcall._values import BadValue, freeze
+from farcall_client._callbacks import call_in_thread
 from farcall_client._tools import is_async
 from farcall_client._values import Limits, encode_result
 from farcall_workers._agent import ServerTool
@@ -21,6 +24,8 @@ from farcall_workers._results import CANCELLED, LOST, Result
 log = get_logger("farcall.worker")
 
 _BEGUN = b"begun"
+# Not the event loop's few, which also look up the addresses of Redis and the provider.
+_THREADS = ThreadPoolExecutor(256, thread_name_prefix="farcall-tool")
 
 
 def kept_result(run: HeldRun, slot: str) -> Result:
@@ -48,31 +53,40 @@ async def run_once(
     if tool is None:  # A deploy took it away.
         await keep_result(run, slot, Result.problem(Status.INVALID, "unknown_tool", "The tool is gone."))
         return
+    arguments = checked(tool, given, limits)
+    if isinstance(arguments, Result):
+        await keep_result(run, slot, arguments)
+        return
+    await run.keep(slot, _BEGUN, durably=not tool.retry_safe)
+    await keep_result(run, slot, await _call(tool, arguments, limits))
+
+
+def checked(tool: ServerTool, given: Arguments, limits: Settings) -> dict[str, Any] | Result:
+    """The arguments, or what the model is told is wrong with them."""
     try:
         arguments, text = freeze(given, max_bytes=limits.argument_bytes, max_depth=limits.depth)
         tool._typed._model.model_validate_json(text)
     except BadValue as problem:
-        result = Result.problem(Status.INVALID, problem.reason, str(problem))
+        return Result.problem(Status.INVALID, problem.reason, str(problem))
     except ValidationError as error:
         mistakes = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-        result = Result.problem(Status.INVALID, "arguments_off_schema", mistakes)
-    else:
-        await run.keep(slot, _BEGUN, durably=not tool.retry_safe)
-        result = await _call(tool, arguments, limits)
-    await keep_result(run, slot, result)
+        return Result.problem(Status.INVALID, "arguments_off_schema", mistakes)
+    return arguments
 
 
 async def _call(tool: ServerTool, arguments: dict[str, Any], limits: Settings) -> Result:
     handler: Any = tool._typed.handler
     try:
         async with asyncio.timeout(tool.timeout) as deadline:
-            value = await (
-                handler(arguments, None) if is_async(handler) else asyncio.to_thread(handler, arguments, None)
-            )
+            if is_async(handler):
+                value = await handler(arguments, None)
+            else:
+                work = _THREADS.submit(copy_context().run, call_in_thread, handler, arguments, None)
+                value = await asyncio.wrap_future(work)
             if isawaitable(value):
                 value = await value
         members = encode_result(value, Limits(result_bytes=limits.result_bytes, depth=limits.depth))
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # A tool's `sys.exit` must not stop the worker.
         if deadline.expired():
             return Result.problem(Status.UNKNOWN, "deadline_passed", f"No result came in {tool.timeout:g} s.")
         log.warning("server_tool_failed", tool=tool.name, error=type(error).__name__)

@@ -6,7 +6,7 @@ from typing import NoReturn, Self
 
 from farcall import Dispatcher, FarcallError, InvalidRequest
 from farcall._errors import Fenced
-from farcall._extras import missing
+from farcall._extras import missing, require
 from farcall._keys import queue_key
 from farcall._log import get_logger
 from farcall._runs import HeldRun, Runs
@@ -38,9 +38,12 @@ class Worker:
             raise InvalidRequest("A worker needs at least one agent, and each needs a name of its own.")
         self.agents = agents
         self.settings = settings or WorkerSettings()
+        if self.settings.script_slots and any(agent.scripts for agent in agents):
+            require("scripts", "quickjs_rs")
         self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
         self._loops = {agent.name: Loop(agent, self.dispatcher) for agent in agents}
         self._exits = AsyncExitStack()
+        self._enqueueing = Tasks()
         self._advancing = Tasks()
         self._due: dict[int, None] = {}
         """The partitions to drain, in turn."""
@@ -54,7 +57,7 @@ class Worker:
 
     @property
     def _taken(self) -> int:
-        return max(self.busy, self._queue.started)
+        return max(self.busy, self._queue.started) + len(self._enqueueing)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -71,6 +74,7 @@ class Worker:
             await asyncio.gather(*(self._runs.drain(each, 0) for each in self._runs.partitions))
             self._stopping = False
             exits.push_async_callback(self._hand_over)
+            exits.push_async_callback(self._enqueueing.close)
             services = Tasks()
             exits.push_async_callback(services.close)
             for service in (self._drain(), self._sweep(), self._queue.poll()):
@@ -110,12 +114,14 @@ class Worker:
                 with suppress(FarcallError):  # Redis is away. The sweep comes round again.
                     due = await self._runs.drain(partition, free)
                     for run_id in due:
-                        if not await self._queue.add(run_id):
-                            self._start(
-                                run_id
-                            )  # The fence makes that safe, so runs outlive the queue's Redis.
+                        # arq takes nine round trips to start a job. One after another, they leave the slots empty.
+                        self._enqueueing.spawn(self._enqueue(run_id))
                     if len(due) == free:
                         self._wake(partition)
+
+    async def _enqueue(self, run_id: str) -> None:
+        if not await self._queue.add(run_id):
+            self._start(run_id)  # The fence makes that safe, so runs outlive the queue's Redis.
 
     async def _job(self, run_id: str) -> None:
         if advancing := self._start(run_id):

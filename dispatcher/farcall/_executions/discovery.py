@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from threading import Lock
 from typing import Any
 
-from farcall._errors import ExtraMissing, InvalidRequest
+from farcall._errors import ExtraMissing, InvalidRequest, Unavailable
 from farcall._executions.naming import path_of
 from farcall._executions.typescript import signature
 from farcall._extras import missing
@@ -128,4 +128,7 @@ def _model(name: str) -> Any:
 
     if name not in {each["model"] for each in TextEmbedding.list_supported_models()}:
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
-    return TextEmbedding(name, threads=1)
+    try:
+        return TextEmbedding(name, threads=1)
+    except (ValueError, OSError) as error:
+        raise Unavailable(f"The search model {name} cannot be loaded: {error}", retry_after=60) from error

@@ -118,9 +118,12 @@ class HeldExecution:
         await self._write("finish", ending.status, orjson.dumps(dict(ending)), progress)
 
     async def _write(self, write: str, *inputs: Argument) -> list[bytes]:
-        reply = await self._core.node.run(
-            "write_execution", self.partition, self.id, self._fence, self.entries, write, *inputs
-        )
+        node, head = self._core.node, (self.partition, self.id, self._fence, self.entries)
+        reply = await node.run("write_execution", *head, write, *inputs)
+        if node.strict and reply[0] == b"held" and reply[2]:
+            # The script is about to act on these. If a failover took one back, a call that "did not start" could
+            # start, and a replay could take another path than the one whose calls were made.
+            reply = await node.run_confirmed("write_execution", *head, "read")
         if reply[0] == b"released":
             raise Fenced(_RELEASED)
         self.now_ms, self.entries = int(reply[1]), self.entries + len(reply[2])

@@ -1,5 +1,6 @@
 """What is stored of an execution, and what a caller sees of it."""
 
+from itertools import groupby
 from typing import Any, Literal, Self
 
 import orjson
@@ -112,11 +113,18 @@ class Execution(_Record):
         lines = [orjson.dumps(self.result).decode() if completed else f"{self.status}: {self.message}"]
         if self.logs:
             lines += ["Logs:", *self.logs]
+        return "\n".join([*lines, *self._account()])
+
+    def _account(self) -> list[str]:
+        completed, lines = self.status == "completed", []
         # A script may have caught an error, or not awaited a call, so one that did not succeed is always named.
         if calls := [each for each in self.calls if not completed or each.status is not Status.SUCCEEDED]:
             lines.append("Calls that did not succeed:" if completed else "Calls made, which are not undone:")
-            lines += (f"{each.tool}: {each.status or 'started, and may have its effect'}" for each in calls)
-        return "\n".join(lines)
+            told = (f"{each.tool}: {each.status or 'started, and may have its effect'}" for each in calls)
+            for line, repeats in groupby(told):
+                times = len(list(repeats))
+                lines.append(line if times == 1 else f"{line} ({times} calls)")
+        return lines
 
     @classmethod
     def read(cls, execution_id: str, fields: dict[str, bytes]) -> Self:
@@ -130,3 +138,10 @@ class Execution(_Record):
             ended_ms=int(fields["ended_ms"]) if "ended_ms" in fields else None,
             **orjson.loads(fields["ending"]) if "ending" in fields else {"status": fields["state"].decode()},
         )
+
+    @classmethod
+    def reported(cls, execution_id: str, report: bytes) -> Self:
+        """From the copy that a run's step keeps, which has no times and no progress."""
+        kept = orjson.loads(report)
+        calls = [call for _, call in sorted(kept["calls"], key=lambda each: each[0])]
+        return cls.model_validate({"id": execution_id, "calls": calls, **kept["ending"]})

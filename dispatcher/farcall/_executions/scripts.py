@@ -136,13 +136,12 @@ class Scripts:
         self, session: str, path: str = "/", *, caller: str | None = None
     ) -> ToolMatch | Listing | None:
         """The tool at a path such as `/files/read`, or what is under it, by name, with None for a directory."""
-        return discovery.explore(await self._visible(session, caller), path)
+        return await asyncio.to_thread(discovery.explore, await self._visible(session, caller), path)
 
     async def declarations(self, session: str, *, caller: str | None = None) -> str:
         """TypeScript that declares `api`, `atp` and the bare services."""
-        return (
-            typescript.declarations(await self._visible(session, caller)) + typescript.runtime_declarations()
-        )
+        tools = await self._visible(session, caller)
+        return await asyncio.to_thread(typescript.declarations, tools) + typescript.runtime_declarations()
 
     async def _visible(self, session: str, caller: str | None) -> list[Tool]:
         return await self._tools(session, caller=caller or self._caller)

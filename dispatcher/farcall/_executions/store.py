@@ -10,11 +10,16 @@ import orjson
 from farcall._errors import Fenced, InvalidRequest, Overloaded, Unavailable, UnknownExecution
 from farcall._executions.records import Ended, Execution, Owner, Script
 from farcall._keys import check_session, new_execution_id
+from farcall._lifecycle import STARTED, Started
 from farcall._node import Node
 from farcall._submission import _milliseconds, check_text
 from farcall._values import BadValue, freeze
 
 CODE_BYTES = 256 * 1024
+
+
+class NoWorker(Unavailable):
+    """Redis answered, and nothing was started."""
 
 
 class InRun(NamedTuple):
@@ -68,8 +73,8 @@ class ExecutionStore:
             case [b"accepted", execution_id]:
                 return str(execution_id.decode())
             case [b"no_worker"]:
-                raise Unavailable(
-                    "No worker runs scripts. Install `farcall[scripts]`, and start `farcall worker`.",
+                raise NoWorker(
+                    "No worker runs scripts. Install `farcall[scripts]`, and start `farcall worker --scripts`.",
                     retry_after=1,
                 )
             case [b"fenced"]:
@@ -82,21 +87,16 @@ class ExecutionStore:
 
     async def read(self, session: str, execution_id: str, *, stop: tuple[Ended, str] | None = None) -> Stored:
         """With `stop`, an execution that is open first ends with that status and message."""
-        layout, pairs = self._node.layout, []
-        partition = layout.partition(check_session(session))
-        if layout.partition_of_id(execution_id) == partition:
-            pairs = await self._node.run(
-                "read_execution", partition, execution_id, session, *stop or ("", "")
-            )
-        if not pairs:
-            raise UnknownExecution(f"There is no execution {execution_id!r:.60}, or it is past retention.")
-        fields = {name.decode(): value for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
-        return Stored(
-            Execution.read(execution_id, fields),
-            Owner.model_validate_json(fields["owner"]) if fields["owner"] else None,
-            {name[8:]: orjson.loads(value) for name, value in fields.items() if name.startswith("service:")},
-            {name[6:]: value.decode() for name, value in fields.items() if name.startswith("asked:")},
-        )
+        node = self._node
+        partition = node.layout.partition(check_session(session))
+        if node.layout.partition_of_id(execution_id) != partition:
+            raise _unknown(execution_id)
+        status, message = stop or ("", "")
+        inputs = (partition, execution_id, session, status, message)
+        stored = _stored(execution_id, await node.run("read_execution", *inputs))
+        if node.strict and _says_what_will_not_start(stored.execution):
+            stored = _stored(execution_id, await node.run_confirmed("read_execution", *inputs))
+        return stored
 
     async def pause(self, session: str, execution_id: str, questions: Sequence[str]) -> tuple[str, list[str]]:
         """The name of a new pause, and those of the questions that no earlier pause has asked."""
@@ -136,3 +136,25 @@ class ExecutionStore:
         for name in ("memory_bytes", "calls", "llm_calls"):
             if (getattr(script, name) or 0) < 0:
                 raise InvalidRequest(f"`{name}` cannot be negative.")
+
+
+def _says_what_will_not_start(execution: Execution) -> bool:
+    return execution.ended or any(
+        each.status and STARTED[each.status] is Started.NO for each in execution.calls
+    )
+
+
+def _unknown(execution_id: str) -> UnknownExecution:
+    return UnknownExecution(f"There is no execution {execution_id!r:.60}, or it is past retention.")
+
+
+def _stored(execution_id: str, pairs: list[bytes]) -> Stored:
+    if not pairs:
+        raise _unknown(execution_id)
+    fields = {name.decode(): value for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
+    return Stored(
+        Execution.read(execution_id, fields),
+        Owner.model_validate_json(fields["owner"]) if fields["owner"] else None,
+        {name[8:]: orjson.loads(value) for name, value in fields.items() if name.startswith("service:")},
+        {name[6:]: value.decode() for name, value in fields.items() if name.startswith("asked:")},
+    )

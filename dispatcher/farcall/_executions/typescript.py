@@ -1,8 +1,9 @@
 """TypeScript declarations, made from JSON Schemas. A description or a name cannot break out of its place."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -11,6 +12,8 @@ from farcall._tools import Tool
 
 _IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 _SIMPLE = {"string": "string", "number": "number", "integer": "number", "boolean": "boolean", "null": "null"}
+_TYPES, _DEPTH = 1000, 32
+"""Past either, the rest of a schema is `any`. Definitions that refer to one another would expand without bound."""
 
 RUNTIME = {
     "llm": """\
@@ -80,13 +83,28 @@ def _namespace(members: list[tuple[list[str], Tool]], indent: str) -> str:
 def _callable(tool: Tool) -> str:
     takes, gives = tool.input_schema, tool.output_schema
     optional = "" if takes.keys() & {"$ref", "allOf", "anyOf", "oneOf"} or takes.get("required") else "?"
-    return (
-        f"(args{optional}: {_type(takes, takes, ())}): Promise<{_type(gives, gives, ()) if gives else 'any'}>"
-    )
+    result = _type(gives, _Place.top(gives)) if gives else "any"
+    return f"(args{optional}: {_type(takes, _Place.top(takes))}): Promise<{result}>"
 
 
-def _type(schema: Any, root: Any, within: tuple[str, ...]) -> str:
-    """`within` are the references being expanded. Registration has already bounded how far they can go."""
+class _Place(NamedTuple):
+    """Where in a schema a type is being written."""
+
+    root: Any
+    written: Iterator[int]
+    within: tuple[str, ...] = ()
+    """The references being expanded."""
+    depth: int = 0
+
+    @classmethod
+    def top(cls, schema: Any) -> "_Place":
+        return cls(schema, count())
+
+
+def _type(schema: Any, place: _Place) -> str:
+    place = place._replace(depth=place.depth + 1)
+    if place.depth > _DEPTH or next(place.written) >= _TYPES:
+        return "any"
     if not isinstance(schema, dict):
         return "never" if schema is False else "unknown"
     if "const" in schema:
@@ -95,31 +113,31 @@ def _type(schema: Any, root: Any, within: tuple[str, ...]) -> str:
         return " | ".join(map(_json, schema["enum"])) or "never"
     parts = []
     if isinstance(reference := schema.get("$ref"), str):
-        recursive = reference in within or len(within) > 8
-        parts.append("any" if recursive else _type(_resolve(reference, root), root, (*within, reference)))
-    parts += (_type(each, root, within) for each in schema.get("allOf", ()))
+        inside = place._replace(within=(*place.within, reference))
+        parts.append("any" if reference in place.within else _type(_resolve(reference, place.root), inside))
+    parts += (_type(each, place) for each in schema.get("allOf", ()))
     for choice in ("anyOf", "oneOf"):
         if choice in schema:
-            parts.append(" | ".join(_type(each, root, within) for each in schema[choice]))
+            parts.append(" | ".join(_type(each, place) for each in schema[choice]))
     kinds = schema.get("type", "object" if "properties" in schema else [])
     if kinds := [kinds] if isinstance(kinds, str) else kinds:
-        parts.append(" | ".join(_of_kind(kind, schema, root, within) for kind in kinds))
+        parts.append(" | ".join(_of_kind(kind, schema, place) for kind in kinds))
     return parts[0] if len(parts) == 1 else " & ".join(f"({each})" for each in parts) or "unknown"
 
 
-def _of_kind(kind: str, schema: dict[str, Any], root: Any, within: tuple[str, ...]) -> str:
+def _of_kind(kind: str, schema: dict[str, Any], place: _Place) -> str:
     if kind == "array":
         items = schema.get("prefixItems", schema.get("items"))
         if isinstance(items, list):
-            return f"[{', '.join(_type(each, root, within) for each in items)}]"
-        return f"Array<{_type(items, root, within)}>"
+            return f"[{', '.join(_type(each, place) for each in items)}]"
+        return f"Array<{_type(items, place)}>"
     if kind != "object":
         return _SIMPLE.get(kind, "unknown")
     if not (properties := schema.get("properties")):
-        return f"Record<string, {_type(schema.get('additionalProperties'), root, within)}>"
+        return f"Record<string, {_type(schema.get('additionalProperties'), place)}>"
     members = (
         _comment(each.get("description", "") if isinstance(each, dict) else "")
-        + f"{_key(name)}{'' if name in schema.get('required', ()) else '?'}: {_type(each, root, within)}"
+        + f"{_key(name)}{'' if name in schema.get('required', ()) else '?'}: {_type(each, place)}"
         for name, each in properties.items()
     )
     return f"{{ {'; '.join(members)} }}"

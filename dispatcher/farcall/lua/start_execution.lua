@@ -7,7 +7,11 @@ local id, session, script, timeout_ms, owner, cached, run, slot, fence = unpack(
 local OPEN_EXECUTIONS = 100
 
 if redis.call('EXISTS', execution_key(id)) == 1 then return { 'accepted', id } end
-if run ~= '' and redis.call('HGET', run_key(run), 'fence') ~= fence then return { 'fenced' } end
+if run ~= '' then
+  if redis.call('HGET', run_key(run), 'fence') ~= fence then return { 'fenced' } end
+  local started = redis.call('HGET', step_key(run), 'call:' .. slot)
+  if started then return { 'accepted', started } end
+end
 local earlier = cached ~= '' and redis.call('GET', cached_execution_key(cached))
 if earlier then
   local open = open_execution(earlier)
@@ -21,6 +25,8 @@ if tonumber(redis.call('GET', stored_bytes_key(session)) or 0) >= setting('store
 end
 
 local deadline_ms, kept_ms = now + tonumber(timeout_ms), tonumber(timeout_ms) + setting('outcome_retention_ms')
+-- A run is woken only by the end, which a worker that comes back late must still find to give.
+if run ~= '' then kept_ms = math.max(kept_ms, tonumber(timeout_ms) + setting('chat_retention_ms')) end
 redis.call('HSET', execution_key(id), 'session', session, 'state', 'running', 'owner', owner,
   'started_ms', now_text, 'deadline_ms', deadline_ms, 'expires_ms', now + kept_ms)
 redis.call('PEXPIRE', execution_key(id), kept_ms)

@@ -1,8 +1,8 @@
 -- Become the one holder of a run that was woken, or whose holder's lease has ended. Safe to resend.
--- `alive` is the fence of a hold that this worker still has: one that was only slow does not replace itself.
+-- `alive` is the token of a hold that this worker still has: one that was only slow does not replace itself.
 -- Returns: {taken, run, context, step's fields, history, lease} | {not_due}
 -- Uses: holding
-local id, fence, node, alive = unpack(ARGV)
+local id, token, node, alive = unpack(ARGV)
 local MOST_TAKEOVERS, HISTORY_BYTES, HISTORY_ENTRIES = 5, 16 * 1024 * 1024, 1000
 
 local function trim_history(session)
@@ -17,10 +17,10 @@ end
 
 local run = load_run(id)
 if not run then return { 'not_due' } end
-if run.fence ~= fence then
+if run.token ~= token then
   if not redis.call('ZSCORE', wakeups_key(run.agent), id) then return { 'not_due' } end
-  if run.fence then
-    if run.fence == alive or now < tonumber(run.lease_ms) then return { 'not_due' } end
+  if run.token then
+    if run.token == alive or now < tonumber(run.lease_ms) then return { 'not_due' } end
     evict_holder(run)
     -- A step that kills every worker that tries it must not go round for ever.
     if redis.call('HINCRBY', run_key(id), 'takeovers', 1) > MOST_TAKEOVERS then
@@ -28,7 +28,8 @@ if run.fence ~= fence then
       return { 'not_due' }
     end
   end
-  redis.call('HSET', run_key(id), 'fence', fence, 'node', node, 'writes', 0, 'begun', '1')
+  redis.call('HSET', run_key(id), 'node', node, 'writes', 0, 'begun', '1')
+  set_fence(id, token, run.step)
   extend_lease(run)
   discard_draft(run)
   if not run.begun then

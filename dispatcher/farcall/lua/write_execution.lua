@@ -1,13 +1,19 @@
 -- One write by the holder of an execution, which also extends its lease. Safe to resend.
 -- `seen` is how many of the journal's entries the holder has.
 -- Returns: {held, now, for read, wait and park the entries after those} | {released}
+-- Events: call_ended | cancel_requested
 -- Uses: executions
 local id, fence, seen, write = unpack(ARGV, 1, 4)
 local CACHE_ENTRIES, CACHE_MS = 256, 86400000
 
 local execution, key = open_execution(id), execution_key(id)
 if not execution or execution.fence ~= fence then return { 'released' } end
-local caught_up = redis.call('LLEN', journal_key(id)) == tonumber(seen)
+local length = redis.call('LLEN', journal_key(id))
+local caught_up = length == tonumber(seen)
+if length < tonumber(seen) then
+  stop_execution(execution, 'failed', 'Redis lost answers that the script had been given, so it cannot go on.')
+  return { 'released' }
+end
 redis.call('ZADD', executions_due_key(), now + setting('run_lease_ms'), id)
 
 local function answered(number)

@@ -1,12 +1,18 @@
 -- One write by the holder of a run, which also extends its lease. Writes are numbered, and so safe to resend.
--- Number 0 is for a write that changes nothing when it is made twice.
+-- `answered` is the number of the last write that the holder knows to have been made.
 -- Returns: written | fenced
 -- Uses: holding
-local id, fence, number, write = unpack(ARGV, 1, 4)
+local id, token, number, answered, write = unpack(ARGV, 1, 5)
 
 local run = load_run(id)
-if not run or run.fence ~= fence then return 'fenced' end
-if number ~= '0' and tonumber(number) <= tonumber(run.writes) then return 'written' end
+if not run or run.token ~= token then return 'fenced' end
+if tonumber(answered) > tonumber(run.writes) then
+  -- Redis has lost writes. Going on would leave a hole in the history, so the run is taken up again from what is left.
+  unfence(run)
+  wake_run(id)
+  return 'fenced'
+end
+if tonumber(number) <= tonumber(run.writes) then return 'written' end
 
 local function publish_draft()
   local text, message_id = take_draft(run)
@@ -30,7 +36,7 @@ end
 function writes.open_step(response, plan)
   publish_draft()
   add_history(run, 'response', response)
-  redis.call('HINCRBY', run_key(id), 'step', 1)
+  set_fence(id, token, redis.call('HINCRBY', run_key(id), 'step', 1))
   redis.call('HSET', step_key(id), 'plan', plan)
 end
 
@@ -67,7 +73,7 @@ function writes.finish(state, reason, message)
   finish_run(run, state, reason, message)
 end
 
-if number ~= '0' then redis.call('HSET', run_key(id), 'writes', number) end
+redis.call('HSET', run_key(id), 'writes', number)
 extend_lease(run)
-writes[write](unpack(ARGV, 5))
+writes[write](unpack(ARGV, 6))
 return 'written'

@@ -34,6 +34,9 @@ class Exchange:
         self._hung_up = hung_up
         self._store = ExecutionStore(services.core.node)
         self._tools = {tool.full_name: tool for tool in client.said.tools}
+        self._resumed = ""
+        self._repeats = False
+        """Whether the pause that this request resumes had been answered before."""
 
     async def take_answers(self, pause_id: str, resume: Resume) -> str:
         """Returns the execution's id."""
@@ -42,6 +45,7 @@ class Exchange:
         questions = [question for question, asked_in in stored.asked.items() if asked_in == pause]
         if not stored.owner or stored.owner.id != self._client.id or not questions:
             raise UnknownExecution("This client was given no such pause. Resume the `executionId` of one.")
+        self._resumed, self._repeats = pause, pause not in await self._open_pauses(stored)
         if resume.results is not None:
             answers = {each.id: each.result for each in resume.results if each.id in questions}
         else:
@@ -85,7 +89,12 @@ class Exchange:
                 changed.clear()
                 stored = await self._store.read(session, execution_id)
                 patience = min(LONGEST_WAIT, (stored.owner and stored.owner.patience) or LONGEST_WAIT)
-                if not stored.execution.ended and loop.time() - began >= patience:
+                overdue = not stored.execution.ended and loop.time() - began >= patience
+                if (self._repeats or overdue) and await self._open_pauses(stored) - {self._resumed}:
+                    # A repeat must neither take the next pause from the request that is owed it, nor time it out.
+                    yield result_of(stored.execution)
+                    return
+                if overdue:
                     why = f"The script neither ended nor needed its client within {patience:g} s."
                     stored = await self._store.read(session, execution_id, stop=("timeout", why))
                 for number, progress in stored.execution.progress:
@@ -107,6 +116,17 @@ class Exchange:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(REREAD_INTERVAL, began + patience - loop.time())):
                         await changed.wait()
+
+    async def _open_pauses(self, stored: Stored) -> set[str]:
+        """Those that have gone to the client, and still need its answer."""
+        if stored.execution.ended:
+            return set()
+        unanswered = {f"tool:{call.call_id}" for call in stored.execution.calls if call.status is None}
+        unanswered |= {f"service:{number}" for number in stored.services}
+        if unanswered and any(question.startswith("approval:") for question in stored.asked):
+            approvals = await self._services.dispatcher.approvals(self._client.session)
+            unanswered |= {f"approval:{each.id}:{each.digest}" for each in approvals}
+        return {pause for question, pause in stored.asked.items() if question in unanswered}
 
     async def _pause(self, stored: Stored) -> dict[str, Any] | None:
         """Kinds are never mixed, so that a handler that throws spoils only its own kind."""

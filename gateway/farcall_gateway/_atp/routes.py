@@ -1,5 +1,6 @@
 """ATP's routes. They translate: policy, limits and the life of an execution are the core's and the workers'."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import aclosing
@@ -148,7 +149,7 @@ async def info(_: Known, services: Shared) -> Response:
 async def definitions(client: Known, services: Shared, request: Request) -> Response:
     groups = request.query_params.get("apiGroups", "").replace(",", " ").split()
     tools = await _tools(services, client, groups)
-    declared = typescript.declarations(tools) + typescript.runtime_declarations()
+    declared = await asyncio.to_thread(typescript.declarations, tools) + typescript.runtime_declarations()
     return _json({"typescript": declared, "version": _VERSION, "apiGroups": sorted(set(map(_group, tools)))})
 
 
@@ -178,7 +179,7 @@ async def search(client: Known, services: Shared, request: Request) -> Response:
 @router.post("/explore")
 async def explore(client: Known, services: Shared, request: Request) -> Response:
     path = (await read_model(request, Explore)).path
-    found = discovery.explore(await _tools(services, client), path)
+    found = await asyncio.to_thread(discovery.explore, await _tools(services, client), path)
     if found is None:
         raise HTTPException(404, f"There is nothing at {path!r}. Begin at /.")
     if not isinstance(found, ToolMatch):

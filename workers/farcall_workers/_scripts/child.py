@@ -32,7 +32,7 @@ class Instance:
         self._runtime = quickjs_rs.Runtime(memory_limit=None)
         self._context = self._runtime.new_context(timeout=float("inf"))
         self._engine = self._context._engine_ctx
-        self._engine._inst.store.set_limits(memory_size=self._memory)
+        _confine(self._engine._inst.store, self._memory)
         self._setup = setup
 
     @property
@@ -69,8 +69,7 @@ class Instance:
         source = f"globalThis.__script = async function () {{{setup.pop('code')}\n}};"
         self._context.eval(f"const __drive = ({_RUNTIME})({json.dumps(setup)});")
         try:
-            flags = SourceTransform.SOURCE_TS | SourceTransform.STRIP_TYPESCRIPT
-            self._context.eval(quickjs_rs.transform_source("script.ts", source, flags=flags) + ";0")
+            self._context.eval(_without_types(source, self._memory) + ";0")
         except (_transform.TransformError, quickjs_rs.JSError) as error:
             return f"The code is not the body of an async function in TypeScript: {error}"[:2000]
         self._run("__drive('start')")
@@ -80,6 +79,26 @@ class Instance:
         self._context.eval(source)
         while self._engine.run_pending_jobs():
             pass
+
+
+def _confine(store: wasmtime.Store, memory: int) -> None:
+    store.set_limits(memory_size=memory)
+    store.set_wasi(wasmtime.WasiConfig())  # in place of one that writes to the worker's output
+
+
+def _without_types(source: str, memory: int) -> str:
+    """The compiler is WebAssembly too, and has the script's limit: it folds constants, so code can make it grow."""
+    compiler = _transform._TransformInstance(_transform._transform_artifact())
+    _confine(compiler.store, memory)
+    try:
+        flags = SourceTransform.SOURCE_TS | SourceTransform.STRIP_TYPESCRIPT
+        return compiler.transform("script.ts", source.encode(), flags=int(flags))
+    except wasmtime.Trap as trap:
+        if trap.trap_code is wasmtime.TrapCode.UNREACHABLE:  # how it aborts when it is refused memory
+            raise MemoryError("out of memory") from None
+        raise _transform.TransformError("It is nested too deeply.") from None
+    finally:
+        compiler.close()
 
 
 def _ended(status: str, message: str) -> str:
@@ -95,6 +114,10 @@ def _prepare(most_memory: int) -> None:
     warm = Instance(setup)
     assert "completed" in warm.step([], first=True)
     warm.close()
+    # Code that aborts first writes why. The first such write makes wasmtime open descriptors, so make one now.
+    with suppress(MemoryError):
+        doubling = ", ".join(f"A{n + 1} = A{n} + A{n}" for n in range(30))
+        _without_types(f"enum E {{ A0 = 'x', {doubling} }}", _ENGINE_BYTES)
     # Should a script ever get out of WebAssembly, it finds a process that can open no file or socket.
     for limit in (resource.RLIMIT_NOFILE, resource.RLIMIT_CORE):
         resource.setrlimit(limit, (0, 0))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from typing import Any, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar
 
 import orjson
 
@@ -20,7 +20,13 @@ _LINGER = 0.1
 _CACHED_BYTES = 256 * 1024
 _CACHE_KEY_CHARACTERS = 1024
 _CACHE_OPERATIONS = ("get", "has", "set", "delete", "clear")
-_SERVICES: dict[str, Service] = {name: name for name in get_args(Service)}
+_SERVICES: dict[str, Service] = {
+    "llm.call": "llm",
+    "llm.extract": "llm",
+    "llm.classify": "llm",
+    "approval.request": "approval",
+    "embedding.embed": "embedding",
+}
 
 
 def _lower(limit: Limit, asked: Limit | None) -> Limit:
@@ -87,7 +93,7 @@ class Replay:
         if max(self._requests, self._held.entries) > self._most_calls:
             raise Stopped("calls_exceeded")
         for request in report.requests:
-            if request.kind == "service" and (service := _SERVICES.get(request.name.partition(".")[0])):
+            if service := _SERVICES.get(request.name):  # also where it is called as the tool that provides it
                 self._services[service] += 1
         if self._script.llm_calls is not None and self._services["llm"] > self._script.llm_calls:
             raise Stopped("llm_calls_exceeded")
@@ -102,6 +108,9 @@ class Replay:
 
     def _ended(self, end: ScriptEnd) -> Exception:
         if end.status == "memory_exceeded":
+            # The engine throws null when it has no room even for an error, but so may a script.
+            if end.message == "null" and self._sandbox.memory_bytes < self._memory / 2:
+                return _Ended({"status": "failed", "message": end.message})
             return Stopped(end.status)
         self._print(end.result)
         result = self._value(end.result)
@@ -147,7 +156,7 @@ class Replay:
             return await held.use_cache(number, name, request.key, value, round(request.ttl * 1000))
         if request.kind == "service":
             service, _, operation = name.partition(".")
-            if owner and service in owner.services:
+            if owner and _SERVICES.get(name) in owner.services:
                 if len(payload.encode()) > self._settings.argument_bytes:
                     return await held.refuse(
                         number, f"A request may have {self._settings.argument_bytes} bytes."

@@ -95,7 +95,7 @@ class Sandbox:
         }
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", str(Path(__file__).with_name("child.py")), str(most_memory)),
-            env=env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=env | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "TOKIO_WORKER_THREADS": "1"},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             limit=_REPORT_BYTES,

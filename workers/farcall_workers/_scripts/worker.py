@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 from typing import NoReturn, Self
 
-from farcall import Dispatcher, FarcallError
+from farcall import Dispatcher, FarcallError, InvalidRequest
 from farcall._errors import Fenced
 from farcall._executions.holding import HeldExecution, Holder
 from farcall._executions.records import Ending
@@ -32,6 +32,8 @@ class ScriptWorker:
     ) -> None:
         require("scripts", "quickjs_rs")
         self.settings = settings or WorkerSettings()
+        if not self.settings.script_slots:
+            raise InvalidRequest("A worker for scripts needs `script_slots` of at least 1.")
         self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
         self._sandboxes = Sandboxes(self.settings.script_memory_bytes)
         self._exits = AsyncExitStack()
@@ -61,6 +63,7 @@ class ScriptWorker:
             services.spawn(self._take())
             services.spawn(self._sweep())
             self._exits = exits.pop_all()
+        log.info("scripts_ready", slots=self.settings.script_slots)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -104,9 +107,8 @@ class ScriptWorker:
                 await asyncio.wait_for(held.release(), _RELEASE_TIMEOUT)
             raise
         except SandboxLost as error:
-            log.warning(
-                "sandbox_lost", execution=held.id, cause=str(error)
-            )  # It is replayed after its lease.
+            # It is replayed after its lease.
+            log.warning("sandbox_lost", execution=held.id, cause=str(error))
         except Exception as error:
             if isinstance(error, FarcallError) and error.retryable:
                 raise  # The lease will end, and it will be taken again.

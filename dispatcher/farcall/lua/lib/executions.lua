@@ -10,6 +10,17 @@ local function load_execution(id)
   }
 end
 
+-- A run keeps its own copy of the ending and of the calls, since its step may outlast their retention.
+local function report_execution_to_run(execution, ending)
+  local key, calls = execution_key(execution.id), {}
+  for _, field in ipairs(redis.call('HKEYS', key)) do
+    if string.sub(field, 1, 5) == 'call:' then
+      calls[#calls + 1] = '[' .. string.sub(field, 6) .. ',' .. redis.call('HGET', key, field) .. ']'
+    end
+  end
+  report_to_run(execution, '{"ending":' .. ending .. ',"calls":[' .. table.concat(calls, ',') .. ']}')
+end
+
 -- `ending` is a JSON object. The calls that are still open are cancelled.
 local function end_execution(execution, ending)
   if execution.state == 'ended' then return end
@@ -31,7 +42,7 @@ local function end_execution(execution, ending)
     end
   end
   if execution.node then ring(execution.node, 'execution_ended', '-', id) end
-  if execution.run then report_to_run(execution, ending) end
+  if execution.run then report_execution_to_run(execution, ending) end
   ring_watchers(execution.session, 'execution', id)
 end
 

@@ -1,5 +1,5 @@
 -- A session's runs, messages and feed. Only the first of its open runs is ever woken or held.
--- A worker holds a run while the run's `fence` is that worker's token.
+-- A worker holds a run while the run's `token` is that worker's. Its calls must match the `fence`, which adds the step.
 -- Uses: executions
 
 local FEED_ENTRIES, KEPT_MESSAGES = 2000, 1000
@@ -67,14 +67,14 @@ end
 
 -- From here on, the holder's writes and calls are refused.
 local function unfence(run)
-  run.fence = nil
-  redis.call('HDEL', run_key(run.id), 'fence', 'node', 'lease_ms')
+  run.token = nil
+  redis.call('HDEL', run_key(run.id), 'token', 'fence', 'node', 'lease_ms')
   redis.call('ZREM', wakeups_key(run.agent), run.id)
   redis.call('ZREM', run_deadlines_key(), run.id)
 end
 
 local function evict_holder(run)
-  if run.fence then ring(run.node, 'fenced', '-', run.fence) end
+  if run.token then ring(run.node, 'fenced', '-', run.token) end
   unfence(run)
 end
 

@@ -1,0 +1,126 @@
+"""ATP requests that the stock client would not make by itself: late, repeated, malformed, or another's."""
+
+import asyncio
+import json
+
+import jwt
+
+from tests.harness import eventually
+
+ECHO = {"name": "echo"}
+
+
+async def execute(http, code, **config):
+    return (await http.post("/execute", json={"code": code, "config": config})).json()
+
+
+async def resume(http, pause, result):
+    return (await http.post(f"/resume/{pause['executionId']}", json={"result": result})).json()
+
+
+async def test_a_token_is_replaced_at_half_its_life_and_none_outlives_the_hosts(stack, atp, age_tokens):
+    answers = {}
+    for age in (1700, 1900, 3700):
+        age_tokens(age)
+        http = await atp()
+        age_tokens(0)
+        answers[age] = await http.get("/info")
+    assert [(each.status_code, "X-ATP-Token" in each.headers) for each in answers.values()] == [
+        (200, False),
+        (200, True),
+        (401, False),
+    ]
+    other = await stack.gateway()
+    there = await stack.http(other, token=answers[1900].headers["X-ATP-Token"])
+    assert (await there.get("/atp/api/info")).status_code == 200
+    assert (await there.get("/v1/sessions/s1/tools")).status_code == 401
+
+    token = stack.token(scopes=["call", "tools"], expires_in=60)
+    given = (await (await stack.http(other, token=token)).post("/atp/api/init", json={})).json()
+    assert given["expiresAt"] == 1000 * jwt.decode(token, options={"verify_signature": False})["exp"]
+
+
+async def test_a_late_repeat_answers_nothing_takes_nothing_and_stops_nothing(atp, script_worker):
+    await (await script_worker()).warm()
+    http = await atp(tools=[ECHO], services={"hasLLM": True})
+    first = await execute(
+        http, "return [await api.client.echo(), await llm.call('a'), await api.client.echo()]"
+    )
+    second = await resume(http, first, "one")
+    repeats = [await resume(http, first, "late")]
+    third = await resume(http, second, "two")
+    repeats += [await resume(http, each, "late") for each in (first, second)]
+    assert [(each["status"], "needsCallback" in each) for each in repeats] == [("paused", False)] * 3
+    assert (await resume(http, third, "three"))["result"] == ["one", "two", "three"]
+    assert (await resume(http, third, "late"))["result"] == ["one", "two", "three"]
+
+
+async def test_a_stream_carries_a_large_result_and_a_pause(atp, script_worker):
+    await script_worker()
+    http = await atp(tools=[ECHO])
+
+    async def last_event(code):
+        text = (await http.post("/execute/stream", json={"code": code})).text
+        return json.loads(text.partition("event: result\ndata: ")[2])
+
+    assert (await last_event("return 'x'.repeat(300000)"))["result"] == "x" * 300_000
+    assert (await resume(http, await last_event("return api.client.echo()"), "one"))["result"] == "one"
+
+
+async def test_only_the_client_that_was_asked_can_answer(atp, script_worker):
+    await script_worker()
+    http = await atp(tools=[ECHO])
+    pause = await execute(http, "return api.client.echo()")
+    for stranger in (await atp(tools=[ECHO]), await atp(tools=[ECHO], claims={"session": "s2"})):
+        refused = await stranger.post(f"/resume/{pause['executionId']}", json={"result": "forged"})
+        assert (refused.status_code, list(refused.json())) == (404, ["error"])
+    assert (await resume(http, pause, "true"))["result"] == "true"
+
+
+async def test_metadata_asks_and_a_client_without_the_scope_cannot_answer(stack, atp, script_worker):
+    dispatcher = await stack.dispatcher()
+    await script_worker()
+    said = [{"operationType": "destructive"}, {"sensitivityLevel": "sensitive"}, {"requiresApproval": True}]
+    tools = [{"name": f"t{n}", "metadata": each} for n, each in enumerate(said)]
+    http = await atp(scopes=["call", "tools"], tools=tools, services={"hasApproval": True})
+    code = "return (await Promise.allSettled([api.client.t0(), api.t1(), api.server.t2()])).map((e) => e.reason.status)"
+    running = asyncio.create_task(execute(http, code))
+
+    async def all_asked():
+        return len(asked := await dispatcher.approvals("s1")) == 3 and asked
+
+    for each in await eventually(all_asked):
+        await dispatcher.decide(each.id, approved=False, digest=each.digest, by="bo")
+    assert (await running)["result"] == ["declined"] * 3
+
+    await stack.apply_policy("rules: [{tool: '*', decision: deny}]")
+    assert (await execute(http, code))["result"] == ["denied"] * 3
+
+
+async def test_another_caller_cannot_reach_a_tool_without_its_metadata(stack, atp, script_worker):
+    dispatcher = await stack.dispatcher()
+    await script_worker()
+    http = await atp(tools=[ECHO, {"name": "wipe", "metadata": {"operationType": "destructive"}}])
+    call_id = await dispatcher.submit("s1", "wipe", {})
+    pause = await execute(http, "return api.client.echo()")
+    assert pause["needsCallback"]["payload"]["toolName"] == "echo"
+    assert (await resume(http, pause, 1))["status"] == "completed"
+    assert await dispatcher.cancel(call_id)
+
+
+async def test_a_bad_request_is_refused_in_atps_form_with_its_cause(stack, atp):
+    http, first = await atp(), await stack.http(token=stack.token(scopes=["call", "tools"]))
+    twice = [{"name": "read", "namespace": each} for each in "ab"]
+    for client, path, body, status, cause in [
+        (first, "/atp/api/init", {"tools": twice}, 400, "two tools are named 'read'"),
+        (first, "/atp/api/init", {"tools": [{"name": "a b"}]}, 400, "a b"),
+        (http, "/execute", {}, 400, "code"),
+        (http, "/execute", {"code": " " * 300_000}, 400, "may have 262144 bytes"),
+        (http, "/execute", {"code": "", "config": {"timeout": -1}}, 400, "timeout"),
+        (http, "/execute/stream", {"code": "", "config": {"provenanceMode": "proxy"}}, 400, "#flow-rules"),
+        (http, "/execute", {"code": ""}, 503, "No worker runs scripts"),
+        (http, "/resume/nothing", {}, 404, "no execution"),
+        (http, "/explore", {"path": "/nothing"}, 404, "Begin at /"),
+    ]:
+        refused = await client.post(path, json=body)
+        assert refused.status_code == status and cause in refused.json()["error"], (path, refused.text)
