@@ -76,7 +76,7 @@ class Hub:
         if not (address.isascii() and node.isalnum() and secret.isalnum() and len(address) < 64):
             return False
         partition = self.node.layout.partition(session)
-        inbox = self.node.layout.key("inbox", partition, node=node)
+        inbox = self.node.inbox(partition, node)
         entry = b"relay %b %b %b" % (address.encode(), _owner(session, user), message)
         return await self.node.command(partition, "XADD", inbox, "NOMKSTREAM", "*", "m", entry) is not None
 

@@ -58,7 +58,12 @@ KEYS = {
     "host_tools": Key("host_tools", "set", "the names of guarded functions", "with the last host of each"),
     "nodes": Key("nodes", "zset", "processes that hold clients, by last heartbeat", _EMPTY),
     "node_clients": Key("node_clients:{node}", "set", "the clients that a process holds", _EMPTY),
-    "inbox": Key("inbox:{node}", "stream", "doorbells for one process", "a minute after it stops"),
+    "inbox": Key(
+        "inbox:{node}",
+        "stream",
+        "doorbells for one process; outside a cluster, partition 0's serves all",
+        "a minute after it stops",
+    ),
     "watchers": Key("watchers:{session}", "zset", "processes that follow a session", "after a minute"),
     "approval": Key("approval:{approval_id}", "string", "an approval, and then its grant", _ENDED),
     "approvals": Key("approvals:{session}", "zset", "a session's open approvals, oldest first", _EMPTY),

@@ -32,6 +32,8 @@ log = get_logger("farcall")
 Doorbell = Callable[[str, str, bytes], None]
 """Takes whom the doorbell is for, the id that it is about, and its body."""
 
+_Words = tuple[Argument, ...]
+
 _OPENING_PATIENCE = 3.0
 _UPKEEP_INTERVAL = 0.4
 _IDLE_UPKEEP_INTERVAL = 10.0
@@ -42,13 +44,15 @@ _INBOX_LIFETIME_MS = 60_000  # as in upkeep.lua
 class Node:
     """Its connections to Redis are the same few, however many calls and clients the process has.
 
-    All partitions share a pipe, a reader and a confirmer. In a cluster each has its own, so that one which
-    fails over or migrates holds up no other.
+    All partitions share a pipe, an inbox with its reader, and a confirmer. In a cluster each has its own, so that
+    one which fails over or migrates holds up no other.
     """
 
     layout: Layout
     _layout_pipe: Pipe
     # By partition.
+    _groups: list[Sequence[int]]
+    """The partitions that it shares those with. The first holds their inboxes."""
     _endpoints: list[Endpoint]
     _pipes: list[Pipe]
     _readers: list[Reader]
@@ -121,11 +125,22 @@ class Node:
 
         Only those that batch may pass one another, and then only if they are different scripts.
         """
-        _, sha, width = SCRIPTS[script]
-        head = ("EVALSHA", sha, 1, self.layout.prefixes[partition])
-        if width:
+        head, inputs = self._evalsha(script, partition, inputs)
+        if SCRIPTS[script].batches:
             return self._pipes[partition].join(head, inputs)
         return self._pipes[partition].execute(*head, *inputs)
+
+    def _evalsha(self, name: str, partition: int, inputs: _Words) -> tuple[_Words, _Words]:
+        """A script's command in two parts. Runs whose first parts are equal can be one batch."""
+        script, prefixes = SCRIPTS[name], self.layout.prefixes
+        own, inboxes = prefixes[partition], prefixes[self._groups[partition][0]]
+        if script.batches:
+            return ("EVALSHA", script.sha, 1, inboxes), (own, *inputs)
+        return ("EVALSHA", script.sha, 2, own, inboxes), inputs
+
+    def inbox(self, partition: int, node: str) -> str:
+        """The stream on which a process hears this partition's doorbells."""
+        return self.layout.key("inbox", self._groups[partition][0], node=node)
 
     def command(self, partition: int, *command: Argument) -> asyncio.Future[Any]:
         """Run a command, safe to repeat, on keys of one partition."""
@@ -144,9 +159,9 @@ class Node:
 
         It must start no call: this connection does not wait for `repair`.
         """
-        command = ("EVALSHA", SCRIPTS[script].sha, 1, self.layout.prefixes[partition], *inputs)
+        head, inputs = self._evalsha(script, partition, inputs)
         needs = Durability.read(self.durability)
-        return await self._confirmers[partition].execute(command, needs, self.settings.redis_timeout)
+        return await self._confirmers[partition].execute(head + inputs, needs, self.settings.redis_timeout)
 
     def insist(self, name: Hashable, work: Callable[[], Awaitable[object]]) -> None:
         """Do some work in the background, again and again until Redis takes it. It replaces its namesake."""
@@ -198,17 +213,18 @@ class Node:
         groups: list[Sequence[int]] = (
             [[each] for each in layout.partitions] if sharded else [layout.partitions]
         )
+        self._groups = [group for group in groups for _ in group]
         for group in groups:
             if sharded:
                 endpoint = Endpoint(location, directory, layout.prefixes[group[0]])
                 pipe = Pipe(endpoint, sources, patience, partial(self._met, partition=group[0]))
                 self.tasks.spawn(pipe.run())
-            inboxes = [layout.key("inbox", each, node=self.id) for each in group]
+            inbox = self.inbox(group[0], self.id)
             reader = Reader(
-                endpoint, inboxes, self._ring, partial(self._lost, group), partial(self._resync, group)
+                endpoint, inbox, self._ring, partial(self._lost, group), partial(self._resync, group)
             )
             # A write that changes nothing, and that a full Redis still takes.
-            confirmer = Confirmer(endpoint, ("PEXPIRE", inboxes[0], _INBOX_LIFETIME_MS))
+            confirmer = Confirmer(endpoint, ("PEXPIRE", inbox, _INBOX_LIFETIME_MS))
             self.tasks.spawn(confirmer.run())
             self._endpoints += [endpoint] * len(group)
             self._pipes += [pipe] * len(group)
@@ -293,7 +309,7 @@ class Node:
     async def _visit(self, partition: int, *, first: bool = False) -> None:
         more = True
         while more:
-            unread = self._readers[partition].first_unread(self.layout.key("inbox", partition, node=self.id))
+            unread = self._readers[partition].first_unread
             forgotten, more, unspread, timeout_ms, durability = await self.run(
                 "upkeep", partition, self.id, unread, "1" if self.holds_clients else ""
             )
@@ -303,6 +319,6 @@ class Node:
             if first:
                 return
             if forgotten:
-                self._resync([partition])
+                self._resync(self._groups[partition] if forgotten == b"inbox" else [partition])
             for name in unspread:
                 self.on_unspread(name.decode())

@@ -42,4 +42,6 @@ class Ending(NamedTuple):
             return cls("result_too_large", message)
         if schema and (problem := schema.problem(result)):
             return cls("result_off_schema", f"Its result does not match its output schema. {problem}")
+        if not attachments:
+            return cls("ok", "", encoded)
         return cls("ok", "", encoded, orjson.dumps([each.model_dump() for each in attachments]))

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
 from hashlib import sha1
 from importlib.resources import files
 from string import Formatter
@@ -14,37 +17,58 @@ from farcall._settings import Settings, shared_settings
 _LUA = files("farcall") / "lua"
 _USES = re.compile(r"^-- Uses: (.*)$", re.MULTILINE)
 _BATCHES = re.compile(r"^-- Batches: (\d+) inputs each$", re.MULTILINE)
+_KEY_CALL = re.compile(r"\b(\w+)_key\(([^()]*)\)")
+_FUNCTION = re.compile(r"^local function (\w+)\(.*\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 
-# Setting a script up costs about as much as a fifth of a transition, so the busiest do several at a time.
+# The declared keys are prefixes: the partition's, and the inboxes'. They route the script, and are never written.
+_PREFIXES = "local PREFIX, INBOXES = KEYS[1], KEYS[2] or KEYS[1]"
+
+# Setting a script up costs a third as much as a transition, so the busiest do several at a time.
+# Each one's inputs follow its partition's prefix.
+_BATCH_PREFIXES = "local PREFIX, INBOXES = ARGV[1], KEYS[1]"
 _BATCH = """
 local function transition(ARGV)
 {text}
 end
-if #ARGV == {width} then return transition(ARGV) end
-assert(#ARGV % {width} == 0, 'wrong number of inputs')
+assert(#ARGV % ({width} + 1) == 0, 'wrong number of inputs')
 local replies = {{}}
-for first = 1, #ARGV, {width} do
-  replies[#replies + 1] = transition({{ unpack(ARGV, first, first + {width} - 1) }})
+for first = 1, #ARGV, {width} + 1 do
+  enter(ARGV[first])
+  replies[#replies + 1] = transition({{ unpack(ARGV, first + 1, first + {width}) }})
 end
-return replies
+return #replies == 1 and replies[1] or replies
 """
 
 
 class Script(NamedTuple):
     source: str
     sha: str
-    width: int
-    """If not zero: it takes this many inputs, or those of several runs, one after another."""
+    batches: bool
+    """It takes the inputs of one run or of several, and answers several with a list."""
 
 
-def _key_function(name: str) -> str:
-    parts = list(Formatter().parse(KEYS[name].template))
-    pieces = [piece for text, field, _, _ in parts for piece in (json.dumps(text), field) if piece]
-    parameters = ", ".join(field for _, field, _, _ in parts if field)
-    return f"local function {name}_key({parameters}) return PREFIX .. {' .. '.join(pieces)} end"
+def _spell_key(call: re.Match[str]) -> str:
+    """`call_key(id)` becomes `(PREFIX .. "call:" .. (id))`."""
+    name, arguments = call[1], iter(call[2].split(","))
+    pieces = ["INBOXES" if name == "inbox" else "PREFIX"]
+    for text, field, _, _ in Formatter().parse(KEYS[name].template):
+        pieces += [json.dumps(text), *([f"({next(arguments)})"] if field else [])]
+    return f"({' .. '.join(pieces)})"
 
 
-def _lookup_function(name: str, table: dict[str, tuple[object, ...]]) -> str:
+def _without_unused(source: str) -> str:
+    """Every function is made anew on every run, whether or not it is called."""
+    while True:
+        uses = Counter(re.findall(r"(?<![\w'])\w+", source))
+        unused = [each[0] for each in _FUNCTION.finditer(source) if uses[each[1]] == 1]
+        if not unused:
+            return source
+        for function in unused:
+            source = source.replace(function, "")
+
+
+def _lookup_function(name: str, table: Mapping[str, tuple[object, ...]]) -> str:
     """A chain of comparisons, since a table would be built anew on every run."""
     cases = (
         f"  if name == {json.dumps(key)} then return {', '.join(map(json.dumps, values))} end\n"
@@ -53,30 +77,54 @@ def _lookup_function(name: str, table: dict[str, tuple[object, ...]]) -> str:
     return f"local function {name}(name)\n{''.join(cases)}  error('no such name: ' .. name)\nend"
 
 
-def _with_libraries(text: str, seen: set[str]) -> str:
+def _expand(text: str) -> str:
+    return _KEY_CALL.sub(_spell_key, _COMMENT.sub("", text))
+
+
+@cache
+def _library(name: str) -> tuple[list[str], str]:
+    text = (_LUA / "lib" / f"{name}.lua").read_text("utf-8")
+    return _uses(text), _expand(text)
+
+
+def _uses(text: str) -> list[str]:
+    return [name for line in _USES.findall(text) for name in line.split(", ")]
+
+
+def _with_libraries(uses: list[str], code: str, seen: set[str]) -> str:
     before = []
-    for line in _USES.findall(text):
-        for name in line.split(", "):
-            if name not in seen:
-                seen.add(name)
-                before.append(_with_libraries((_LUA / "lib" / f"{name}.lua").read_text("utf-8"), seen))
-    return "\n".join([*before, text])
+    for name in uses:
+        if name not in seen:
+            seen.add(name)
+            before.append(_with_libraries(*_library(name), seen))
+    return "\n".join([*before, code])
+
+
+_LOOKUPS = {
+    "default_setting": _lookup_function(
+        "default_setting",
+        {
+            name: (value,)
+            for name, value in shared_settings(Settings.model_construct(), only_set=False).items()
+        },
+    ),
+    "explain_reason": _lookup_function(
+        "explain_reason", {name: (status, STARTED[status], text) for name, (status, text) in REASONS.items()}
+    ),
+}
 
 
 def _assemble(text: str) -> Script:
-    width = int(batches[1]) if (batches := _BATCHES.search(text)) else 0
-    body = _with_libraries(_BATCH.format(text=text, width=width) if width else text, set())
-    defaults = shared_settings(Settings.model_construct(), only_set=False)
-    reasons = {name: (status, STARTED[status], message) for name, (status, message) in REASONS.items()}
-    header = [
-        # The one declared key is the partition's prefix. It routes the script, and is never written.
-        f"local PREFIX, HOSTS = KEYS[1], {json.dumps(HOSTS)}",
-        *(_key_function(name) for name in KEYS if re.search(rf"\b{name}_key\(", body)),
-        _lookup_function("default_setting", {name: (value,) for name, value in defaults.items()}),
-        _lookup_function("explain_reason", dict(reasons)) if "explain_reason(" in body else "",
-    ]
-    source = "\n".join([*header, body])
-    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest(), width)
+    batches = _BATCHES.search(text)
+    code = _expand(_BATCH.format(text=text, width=batches[1]) if batches else text)
+    body = _with_libraries(_uses(text), code, set())
+    lookups = [function for name, function in _LOOKUPS.items() if name in body]
+    source = "\n".join(
+        [_BATCH_PREFIXES if batches else _PREFIXES, f"local HOSTS = {json.dumps(HOSTS)}", *lookups, body]
+    )
+    if batches:  # For the others, the gain is not worth a slower start.
+        source = _without_unused(source)
+    return Script(source, sha1(source.encode(), usedforsecurity=False).hexdigest(), bool(batches))
 
 
 SCRIPTS = {

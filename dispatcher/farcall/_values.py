@@ -318,10 +318,13 @@ def _arranged(value: Any) -> Any:
 
 
 _CONTAINERS = (dict, list, tuple)
+_SCALARS = frozenset((str, int, float, bool, type(None)))
 
 
 def too_deep(value: Any, max_depth: int) -> bool:
     """Whether dicts and lists nest more than `max_depth` levels, counted as `freeze` does. A cycle does."""
+    if type(value) is dict and max_depth and _SCALARS.issuperset(map(type, value.values())):
+        return False
     level: Iterable[Any] = (value,) if isinstance(value, _CONTAINERS) else ()
     for _ in range(max_depth):
         if not level:

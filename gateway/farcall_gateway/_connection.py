@@ -118,6 +118,8 @@ class Connection:
             if self._goodbye:
                 self._outbox.put(self._goodbye)
         finally:
+            self._frames = None  # With no cycle left, it is freed at once. See `_garbage.py`.
+            self._timers.clear()
             await self._outbox.close(_CLOSING_GRACE)
 
     async def _receive(self, message: str | bytes) -> None:
@@ -233,8 +235,13 @@ class Connection:
             self._after("renewal", left - warning, self._outbox.put, frame)
 
     def _beat(self) -> None:
-        self._outbox.put_json(b'{"type":"heartbeat"}')
-        self._after("heartbeat", self._settings.heartbeat, self._beat)
+        """Any message is a sign of life."""
+        interval = self._settings.heartbeat
+        left = self._outbox.sent_at + interval - asyncio.get_running_loop().time()
+        if left < interval / 10:
+            self._outbox.put_json(b'{"type":"heartbeat"}')
+            left = interval
+        self._after("heartbeat", left, self._beat)
 
     def _after(self, name: str, delay: float, callback: Any, *arguments: object) -> None:
         self._timers[name] = asyncio.get_running_loop().call_later(delay, callback, *arguments)

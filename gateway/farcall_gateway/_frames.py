@@ -1,6 +1,7 @@
 """Translates between an authenticated client's frames and the dispatcher. It holds no rule about calls."""
 
 from collections.abc import Callable, Coroutine
+from time import monotonic
 from typing import Any
 
 import orjson
@@ -22,6 +23,9 @@ from farcall_gateway._services import Services
 log = get_logger("farcall.gateway")
 
 _IN_FLIGHT = 512
+_ACK_DELAY = 0.02
+_BUSY_ACK_DELAY = 0.25
+"""For a client whose calls come faster than this, and which will soon be sent another."""
 _ABOUT_CALLS = (wire.Result, wire.Claim, wire.Report, wire.Interrupted)
 _ANSWERED = (
     "decide",
@@ -72,6 +76,7 @@ class Frames:
             ApprovalFeed(core.grants, identity, outbox) if "approve" in identity.scopes else None
         )
         self._chat: ChatFrames | None = None
+        self._acked_at = 0.0
         # A doorbell can overtake the reply to `attach`, but no frame may come before `welcome`.
         self._early: list[bytes] | None = []
         self._send: Callable[[bytes], None] = self._early.append
@@ -93,6 +98,8 @@ class Frames:
             await self._tasks.wait()
         finally:
             await self._tasks.close()
+            self._chat = None
+            del self.presence  # They refer to each other. See `_garbage.py`.
 
     # To the client.
 
@@ -253,7 +260,10 @@ class Frames:
             self._allowances.charge(self.session)
         # No caller waits for an ack, and a message costs both ends more than all else that a call does there.
         ack = orjson.dumps({"type": "ack", "call_id": call_id, "verdict": verdict})
-        self._outbox.put_json(ack, hurry=verdict != "accepted")
+        now = monotonic()
+        busy, self._acked_at = now - self._acked_at < _BUSY_ACK_DELAY, now
+        within = 0 if verdict != "accepted" else _BUSY_ACK_DELAY if busy else _ACK_DELAY
+        self._outbox.put_json(ack, within=within)
 
     async def _about_chat(self, frame: ChatRequest, raw: Any) -> None:
         self.identity.require("chat")

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from farcall_gateway._limits import Limits
 
 _BATCH_BYTES = 256 * 1024
-_UNHURRIED = 0.02
 
 
 class Transport(Protocol):
@@ -23,23 +22,39 @@ class Outbox:
     A client that does not read is dropped, and nothing is lost by that: its calls are in Redis.
     """
 
-    __slots__ = ("_bytes", "_frames", "_limits", "_open", "_stalled", "_timer", "_transport", "_writer")
+    __slots__ = (
+        "_bytes",
+        "_frames",
+        "_limits",
+        "_loop",
+        "_open",
+        "_stalled",
+        "_timer",
+        "_transport",
+        "_watchdog",
+        "_writer",
+        "sent_at",
+    )
 
     def __init__(self, transport: Transport, limits: Limits, stalled: Callable[[], None]) -> None:
         self._transport = transport
         self._limits = limits
-        self._stalled = stalled
+        self._stalled: Callable[[], None] | None = stalled
         self._frames: list[bytes] = []
         self._bytes = 0
         self._writer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
         self._open = True
+        self._loop = asyncio.get_running_loop()
+        self.sent_at = 0.0
+        """When it began to send the latest message, on the loop's clock."""
 
     def put(self, frame: BaseModel) -> None:
         self.put_json(frame.__pydantic_serializer__.to_json(frame))
 
-    def put_json(self, frame: bytes, *, hurry: bool = True) -> None:
-        """Without `hurry` it waits a moment, to share the message of a frame that follows."""
+    def put_json(self, frame: bytes, *, within: float = 0) -> None:
+        """It may wait `within` seconds, to share the message of a frame that follows."""
         if not self._open:
             return
         limits, size = self._limits, len(frame) + 64
@@ -51,14 +66,14 @@ class Outbox:
         self._frames.append(frame)
         self._bytes += size
         limits.buffered_bytes += size
-        if hurry:
+        if not within:
             self._flush()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_UNHURRIED, self._time_is_up)
+            self._timer = self._loop.call_later(within, self._time_is_up)
 
     def _flush(self) -> None:
         if self._writer is None and self._frames:
-            self._writer = asyncio.create_task(self._write())
+            self._writer = self._loop.create_task(self._write())
 
     def _time_is_up(self) -> None:
         self._timer = None
@@ -69,7 +84,7 @@ class Outbox:
             await asyncio.wait([self._writer])
 
     async def close(self, grace: float) -> None:
-        self._open = False
+        self._open, self._stalled = False, None
         self._flush()
         if writer := self._writer:
             try:
@@ -78,6 +93,10 @@ class Outbox:
                 writer.cancel()
                 self._empty()
             await asyncio.wait([writer])
+        for timer in (self._timer, self._watchdog):
+            if timer:
+                timer.cancel()
+        self._timer = self._watchdog = None
 
     def _empty(self) -> None:
         self._limits.buffered_bytes -= self._bytes
@@ -85,18 +104,33 @@ class Outbox:
 
     def _give_up(self) -> None:
         self._empty()
-        self._stalled()
+        if self._stalled:
+            self._stalled()
 
     async def _write(self) -> None:
         try:
             while self._frames:
-                async with asyncio.timeout(self._limits.settings.send_timeout):
-                    await self._transport.send(self._next_message())
+                self.sent_at = self._loop.time()
+                if self._watchdog is None:
+                    self._watch()
+                await self._transport.send(self._next_message())
         except OSError:
             self._open = False
             self._give_up()
         finally:
             self._writer = None
+
+    def _watch(self) -> None:
+        """One timer serves many messages: a timeout around each cost more than sending it."""
+        self._watchdog = None
+        if self._writer is None:
+            return
+        if (left := self.sent_at + self._limits.settings.send_timeout - self._loop.time()) > 0:
+            self._watchdog = self._loop.call_later(left, self._watch)
+        else:
+            self._writer.cancel()
+            self._open = False
+            self._give_up()
 
     def _next_message(self) -> str:
         count, size = len(self._frames), self._bytes

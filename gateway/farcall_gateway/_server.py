@@ -1,7 +1,6 @@
 """Runs a gateway on uvicorn."""
 
 import asyncio
-import gc
 import signal
 import socket
 import sys
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
+from farcall_gateway._garbage import AcyclicWebSocket, Collector
 from farcall_gateway._gateway import Gateway
 from farcall_gateway._settings import GatewaySettings
 
@@ -27,7 +27,7 @@ class Server(uvicorn.Server):
             host=host,
             port=port,
             lifespan="off",
-            ws="websockets-sansio",
+            ws=AcyclicWebSocket,
             # Compression costs a sixth of the throughput, and 41 KiB for each socket.
             ws_per_message_deflate=False,
             ws_max_size=gateway.settings.message_bytes,
@@ -40,11 +40,13 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        # Collections then skip all that was imported, and come rarely enough that few calls live to see one.
-        # What survives them is what brings on a full collection, which pauses for as long as the heap is big.
-        gc.freeze()
-        gc.set_threshold(10_000, 5, 20)
+        self._collector = Collector()
         await super().startup(sockets)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 20 == 0:  # uvicorn ticks ten times a second.
+            self._collector.adjust(len(self.server_state.connections))
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._gateway.drain()

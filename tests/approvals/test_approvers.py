@@ -209,7 +209,7 @@ async def test_another_process_asks_once_the_one_whose_hook_was_asking_is_gone(h
     await eventually(lambda: seen)
     node = first._core.node
     await first.__aexit__()
-    inbox = node.layout.key("inbox", node.layout.partition("s1"), node=node.id)
+    inbox = node.inbox(node.layout.partition("s1"), node.id)
     assert await rig.stack.redis().pexpire(inbox, 1)  # The minute passes.
     rig.dispatcher = await rig.stack.dispatcher(
         approval_hook=lambda approval: Answer(approved=True, digest=approval.digest, by="bo")

@@ -55,6 +55,8 @@ class Calls(RuleBasedStateMachine):
         self.microseconds += 1
         clock = self.layout.prefixes[0] + "clock"
         self.redis.pipeline().delete(clock).rpush(clock, *divmod(self.microseconds, 10**6)).execute()
+        if SCRIPTS[script].batches:
+            inputs = (self.layout.prefixes[0], *inputs)
         first = self.redis.evalsha(DIGESTS[script], 1, self.layout.prefixes[0], *inputs)
         events = self.redis.xlen(self.key("events"))
         second = self.redis.evalsha(DIGESTS[script], 1, self.layout.prefixes[0], *inputs)

@@ -64,7 +64,13 @@ async def test_only_the_handle_from_an_allowed_origin_reaches_a_channel(channel,
     with monkeypatch.context() as brief:  # No gateway answers for an address that it never gave.
         brief.setattr("farcall_gateway._sse.routes._WAIT_SECONDS", 0)
         brief.setattr("farcall_gateway._sse.switchboard._RELAY_SECONDS", 0.2)
-        for handle in ("", "é", f"{address}/a b", f"{'0' * 16}.{'0' * 24}/{session}", f"{address}x/{session}"):
+        for handle in (
+            "",
+            "é",
+            f"{address}/a b",
+            f"{'0' * 16}.{'0' * 24}/{session}",
+            f"{address}x/{session}",
+        ):
             assert (await Requests(channel.http, handle).send(0, declare(1))).status_code == 410
     assert (await channel.send(0, declare(2))).status_code == 204
     assert [frame["id"] for frame in frames(await channel.read(1))] == [2]

@@ -58,7 +58,7 @@ async def test_a_missing_server_is_a_named_skip_unless_the_run_is_strict(tmp_pat
         [sys.executable, "-m", "pytest", test, "--basetemp", tmp_path / "run"], tmp_path / "log", env
     )
     assert await run.wait() == code
-    assert "redis-server is not on PATH" in run.output
+    assert "redis-server is not installed" in run.output
 
 
 async def test_a_raw_client_can_serve_a_call_on_every_backend(any_stack):

@@ -1,7 +1,7 @@
-"""One blocking reader over several streams."""
+"""The blocking reader of one inbox."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NoReturn
 
 from redis import exceptions
@@ -24,23 +24,25 @@ class Reader:
     def __init__(
         self,
         endpoint: Endpoint,
-        streams: Iterable[str],
+        stream: str,
         deliver: Callable[[bytes], None],
         on_lost: Callable[[], None],
         on_back: Callable[[], None],
     ) -> None:
         self.connected = False
         self._endpoint = endpoint
-        self._cursors = {stream.encode(): b"0-0" for stream in streams}
+        self._stream = stream
+        self._cursor = b"0-0"
         self._silence = SILENCE
         self._doubted = False
         self._deliver = deliver
         self._on_lost = on_lost
         self._on_back = on_back
 
-    def first_unread(self, stream: str) -> str:
-        """The least id that an unread entry of this stream can have."""
-        time, sequence = self._cursors[stream.encode()].decode().split("-")
+    @property
+    def first_unread(self) -> str:
+        """The least id that an unread entry can have."""
+        time, sequence = self._cursor.decode().split("-")
         return f"{time}-{int(sequence) + 1}"
 
     def doubt(self) -> None:
@@ -62,7 +64,6 @@ class Reader:
             await back_off(failures)
 
     async def _read(self, broken: bool) -> NoReturn:
-        cursors = self._cursors
         async with self._endpoint.connect() as connection:
             await self._check_role(connection)
             await self._rewind(connection)
@@ -72,16 +73,15 @@ class Reader:
             while True:
                 if self._doubted:
                     await self._check_role(connection)
-                read = ("XREAD", "COUNT", _BATCH, "BLOCK", _BLOCK_MS, "STREAMS", *cursors, *cursors.values())
+                read = ("XREAD", "COUNT", _BATCH, "BLOCK", _BLOCK_MS, "STREAMS", self._stream, self._cursor)
                 await connection.send_packed_command(pack_command(read), False)
                 async with asyncio.timeout(_BLOCK_MS / 1000 + self._silence):
                     streams = await connection.read_response()
                 self._silence = SILENCE
-                for stream, entries in streams or ():
-                    # Redis 7.0 gives no entries for a stream that was made and trimmed while this waited.
-                    for entry_id, fields in entries:
-                        cursors[stream] = entry_id
-                        self._deliver(fields[1])
+                # Redis 7.0 gives no entries for a stream that was made and trimmed while this waited.
+                for entry_id, fields in streams[0][1] if streams else ():
+                    self._cursor = entry_id
+                    self._deliver(fields[1])
 
     async def _check_role(self, connection: AbstractConnection) -> None:
         self._doubted = False
@@ -90,7 +90,5 @@ class Reader:
 
     async def _rewind(self, connection: AbstractConnection) -> None:
         """A server that lost entries, and whose clock is behind, gives new ones ids that a cursor has passed."""
-        cursors = self._cursors
-        reads = (("XREVRANGE", stream, cursor, "-", "COUNT", 1) for stream, cursor in cursors.items())
-        for stream, last_read in zip(list(cursors), await ask(connection, *reads), strict=True):
-            cursors[stream] = last_read[0][0] if last_read else b"0-0"
+        [last_read] = await ask(connection, ("XREVRANGE", self._stream, self._cursor, "-", "COUNT", 1))
+        self._cursor = last_read[0][0] if last_read else b"0-0"

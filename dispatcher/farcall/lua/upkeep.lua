@@ -1,24 +1,24 @@
 -- One process's regular visit to a partition: keep its inbox and its clients alive, then sweep a bounded batch.
 -- `unread` is the first inbox id that it has not read. `holds` is non-empty if it holds clients.
--- Returns: {1 if Redis had forgotten the process, 1 if more is due, documents to spread, gateway timeout,
---           durability}
+-- Returns: {what Redis had forgotten of the process: inbox | clients | nothing, 1 if more is due,
+--           documents to spread, gateway timeout, durability}
 -- Events: those of the calls and clients whose time is up
 -- Uses: departure, runs
 local node, unread, holds = unpack(ARGV)
 local BATCH, OUTAGE_MS = 100, 1500
-local forgotten, more = 0, 0
+local forgotten, more = '', 0
 
 -- Trimming first lets a full Redis go on with the script, so that deadlines still hold.
 redis.call('XTRIM', inbox_key(node), 'MINID', unread)
 if redis.call('PEXPIRE', inbox_key(node), 60000) == 0 then
-  forgotten = 1
+  forgotten = 'inbox'
   redis.call('XADD', inbox_key(node), 'MAXLEN', 0, '*', 'm', 'created - - ')
   redis.call('PEXPIRE', inbox_key(node), 60000)
-  -- A dashboard that lists the streams must also find those that have had no event yet.
-  if redis.call('EXISTS', events_key()) == 0 then redis.call('XADD', events_key(), 'MAXLEN', 0, '0-1', 'type', '') end
 end
+-- A dashboard that lists the streams must also find those that have had no event yet.
+if redis.call('EXISTS', events_key()) == 0 then redis.call('XADD', events_key(), 'MAXLEN', 0, '0-1', 'type', '') end
 if holds ~= '' then
-  if tonumber(redis.call('ZSCORE', nodes_key(), node) or 0) == 0 then forgotten = 1 end
+  if forgotten == '' and tonumber(redis.call('ZSCORE', nodes_key(), node) or 0) == 0 then forgotten = 'clients' end
   redis.call('ZADD', nodes_key(), now, node)
 end
 

@@ -16,8 +16,19 @@ local function next_us()
   return string.format('%d', now_us + ticks)
 end
 
-local settings, policy_stamp = unpack(redis.call('MGET', settings_key(), stamp_key('policy')))
-settings, policy_stamp = settings and cjson.decode(settings) or {}, policy_stamp or ''
+local entered, settings, policy_stamp = {}
+
+-- Work in this partition from here on. Only a script that batches enters more than one.
+local function enter(prefix)
+  PREFIX = prefix
+  local stored = entered[prefix]
+  if not stored then
+    stored = redis.call('MGET', settings_key(), stamp_key('policy'))
+    stored[1], entered[prefix] = stored[1] and cjson.decode(stored[1]) or {}, stored
+  end
+  settings, policy_stamp = stored[1], stored[2] or ''
+end
+enter(PREFIX)
 
 local function setting(name)
   return settings[name] or default_setting(name)

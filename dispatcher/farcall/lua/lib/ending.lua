@@ -63,8 +63,8 @@ local function conclude(call, reason, more)
   move(call, status, 'call_ended', more)
   if call.approvals then retire_approvals(call, reason, retention_ms) end
   redis.call('SET', call_key(call.id), cjson.encode({
-    id = call.id, state = status, session = call.session, pool = call.pool, tool = call.tool,
-    claim = call.claim, direct = call.direct, secret = call.secret, reported = more.reporter and true,
+    state = status, session = call.session, pool = call.pool == HOSTS and HOSTS or nil, tool = call.tool,
+    claim = call.claim, direct = call.direct, reported = more.reporter and true,
     submitted_ms = not more.reporter and call.submitted_ms or nil, -- for a late result's receipt
   }), 'PX', retention_ms)
   if call.key then

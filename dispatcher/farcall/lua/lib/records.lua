@@ -6,8 +6,11 @@ local function load_record(key)
   return text and cjson.decode(text) or nil
 end
 
+-- An ended call's record is kept small: it has no id, and no pool if that is its session.
 local function load_call(id)
-  return load_record(call_key(id))
+  local call = load_record(call_key(id))
+  if call then call.id, call.pool = id, call.pool or call.session end
+  return call
 end
 
 local function is_open(call)
@@ -22,7 +25,7 @@ end
 -- Whether a result with this nonce speaks for the call. Of a retry-safe call, any attempt's result does.
 local function is_claimed_by(call, claim)
   if not call.claim then return false end
-  return claim == call.claim or (call.direct and string.sub(claim, 1, #call.secret) == call.secret)
+  return claim == call.claim or (call.direct and string.match(claim, '^%x+') == string.match(call.claim, '^%x+'))
 end
 
 local function save_call(call)

@@ -1,0 +1,41 @@
+"""Keeps garbage collection from pausing a gateway that holds many clients.
+
+A full collection pauses for as long as the heap is big: most of a second at 10,000 clients. It is needed only
+for cycles that outlive the young collections. A closed connection leaves none, so with many clients one is
+made only if memory has grown by far more than they explain.
+"""
+
+import gc
+import sys
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+_YOUNG = (10_000, 3)
+"""Rare enough that few calls live to see a collection."""
+_MANY_CLIENTS = 500
+_BLOCKS_PER_CLIENT = 400
+_NEVER = 2**31 - 1
+
+
+class AcyclicWebSocket(WebSocketsSansIOProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.conn.parser.close()  # The generator and its protocol refer to each other.
+
+
+class Collector:
+    def __init__(self) -> None:
+        gc.freeze()  # Collections skip all that was imported.
+        self._base = sys.getallocatedblocks()
+        self.adjust(0)
+
+    def adjust(self, clients: int) -> None:
+        """Call it every few seconds."""
+        if clients < _MANY_CLIENTS:
+            gc.set_threshold(*_YOUNG, 20)
+            return
+        gc.set_threshold(*_YOUNG, _NEVER)
+        explained = clients * _BLOCKS_PER_CLIENT
+        if sys.getallocatedblocks() > 2 * (self._base + explained):
+            gc.collect()
+            self._base = max(self._base, sys.getallocatedblocks() - explained)
