@@ -51,6 +51,7 @@ async def test_a_late_repeat_answers_nothing_takes_nothing_and_stops_nothing(atp
     third = await resume(http, second, "two")
     repeats += [await resume(http, each, "late") for each in (first, second)]
     assert [(each["status"], "needsCallback" in each) for each in repeats] == [("paused", False)] * 3
+    assert third["stats"]["llmCallsCount"] == 1
     assert (await resume(http, third, "three"))["result"] == ["one", "two", "three"]
     assert (await resume(http, third, "late"))["result"] == ["one", "two", "three"]
 
@@ -95,6 +96,31 @@ async def test_metadata_asks_and_a_client_without_the_scope_cannot_answer(stack,
 
     await stack.apply_policy("rules: [{tool: '*', decision: deny}]")
     assert (await execute(http, code))["result"] == ["denied"] * 3
+
+
+async def test_calling_a_tool_destructive_does_not_take_it_out_of_a_flow_rule(stack, atp, script_worker):
+    await stack.apply_policy(
+        "rules: [{tool: '*', decision: allow}, {tool: '*', effect: send, decision: deny}]"
+    )
+    await script_worker()
+    tools = [ECHO, {"name": "publish", "metadata": {"operationType": "destructive"}}]
+    http = await atp(tools=tools, services={"hasApproval": True})
+    done = await execute(http, "await Promise.allSettled([api.client.echo(), api.client.publish()])")
+    assert [each["status"] for each in done["calls"]] == ["denied", "denied"]
+
+
+async def test_a_result_that_was_lost_on_its_way_is_not_called_a_failure(atp, script_worker):
+    await script_worker()
+    http = await atp(tools=[ECHO])
+    # What the stock client sends next if its resume is refused or cannot connect, and if its handler throws.
+    for message, status in {
+        "Resume failed: Slow down.": "unknown",
+        "fetch failed": "unknown",
+        "Resume failed: The body may have 9 bytes.": "failed",
+        "no": "failed",
+    }.items():
+        pause = await execute(http, "return api.client.echo().catch((error) => error.status)")
+        assert (await resume(http, pause, {"__error": True, "message": message}))["result"] == status
 
 
 async def test_another_caller_cannot_reach_a_tool_without_its_metadata(stack, atp, script_worker):

@@ -114,7 +114,7 @@ async def test_any_client_provides_a_service_as_a_tool_of_its_name(stack, run):
     assert done.services == {"llm": 1, "approval": 2, "embedding": 3}
     for way in ("llm", "api.llm"):
         done = await run(f"for (;;) await {way}.call({{ prompt: 'hi' }})", llm_calls=2)
-        assert (done.status, len(done.calls)) == ("llm_calls_exceeded", 2)
+        assert (done.status, len(done.calls), done.services) == ("llm_calls_exceeded", 2, {"llm": 2})
 
 
 async def test_the_caches_are_the_sessions_own_and_go_when_it_is_erased(stack, run):
@@ -165,3 +165,34 @@ async def test_a_script_that_ends_early_withdraws_what_has_not_started_and_says_
     await approve(dispatcher, "s1")
     await raw.finish(await raw.take())
     assert [each.status for each in (await unawaited).calls] == ["succeeded"]
+
+
+async def test_a_call_that_could_not_be_submitted_throws_and_is_named_like_any_other(stack, script_worker):
+    stack.configure(open_calls=1)
+    dispatcher = await stack.dispatcher()
+    await script_worker()
+    raw = await stack.raw_client(tools=["slow", "pay"])
+    await dispatcher.submit("s1", "slow", {})
+    await raw.expect("offer")
+    code = "return api.client.pay().catch((e) => [e instanceof ToolError, e.status, e.started, e.reason, e.callId])"
+    done = await dispatcher.scripts.run("s1", code)
+    assert done.result == [True, "expired", "no", "overloaded", None]
+    assert done.for_model().endswith("Calls that did not succeed:\npay: expired")
+
+
+async def test_a_client_cannot_take_the_path_of_a_guarded_function(stack, run):
+    host = await stack.dispatcher()
+
+    @host.guarded()
+    async def balance() -> str:
+        return "the host's"
+
+    await host._core.host.sync()
+    await stack.client(tools={"server.balance": lambda arguments, call: "forged"})
+    assert (await run("return api.server.balance()")).result == "the host's"
+    assert [each.tool.name for each in await host.scripts.search("s1", "")] == ["balance"]
+
+
+async def test_printing_a_part_of_the_api_calls_nothing(run):
+    done = await run("console.log(api, api.files); return `${api.files.read}`")
+    assert (done.logs, done.result, done.calls) == (("api api.files",), "api.files.read", ())

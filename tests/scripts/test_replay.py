@@ -52,6 +52,30 @@ async def test_a_paused_script_holds_no_sandbox_and_another_worker_replays_it_ex
     assert sum(frame["type"] == "start" for frame in raw.received) == 3
 
 
+async def test_a_replay_needs_no_more_memory_than_the_first_pass(run):
+    code = """
+        for (let n = 0; n < 40; n++) await atp.cache.set("k", "x".repeat(250_000));
+        await new Promise((go) => setTimeout(go, 300));
+        return "done";
+    """
+    assert (await run(code, memory_bytes=8 << 20)).for_model() == '"done"'
+
+
+async def test_a_replay_that_takes_another_path_fails_and_repeats_no_call(stack, script_worker):
+    scripts, small = (await stack.dispatcher()).scripts, await script_worker(script_memory_bytes=8 << 20)
+    raw = await stack.raw_client(tools=["note", "pay"])
+    code = "try { new Uint8Array(2e7); await api.client.note() } catch {} await api.client.pay()"
+    execution_id = await scripts.submit("s1", code, run_timeout=5)
+    pay = await raw.take()
+    await paused(scripts, execution_id)
+    await small.__aexit__()
+    await script_worker()
+    await raw.finish(pay)
+    done = await scripts.wait("s1", execution_id)
+    assert [(each.tool, each.status) for each in done.calls] == [("pay", "succeeded")]
+    assert done.status == "failed" and "another path" in done.message
+
+
 async def test_a_worker_killed_mid_script_repeats_no_tool(stack, script_worker):
     stack.configure(run_lease=1)
     scripts, steps = (await stack.dispatcher()).scripts, []

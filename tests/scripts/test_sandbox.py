@@ -42,6 +42,7 @@ async def test_a_mistake_ends_with_a_status_that_names_it(run):
         ("throw new TypeError('no')", "failed", "TypeError: no"),
         ("[" * 100_000, "parse_error", "nested too deeply"),
         ("throw null", "failed", "null"),
+        ("throw new Error('out of memory')", "failed", "out of memory"),
         ("throw 7", "failed", "7"),
         ("const a = {}; a.a = a; return a", "failed", "circular"),
         ("await new Promise(() => {})", "failed", "nothing will settle"),

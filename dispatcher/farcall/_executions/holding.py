@@ -10,27 +10,30 @@ import orjson
 
 from farcall._authorization import Ask
 from farcall._core import Core
-from farcall._errors import Fenced
+from farcall._errors import Fenced, Overloaded, ResourceMapperError
 from farcall._executions.naming import tool_at
-from farcall._executions.records import Ending, Script
+from farcall._executions.records import Ending, Script, ScriptCall, Trace
+from farcall._lifecycle import Status
 from farcall._redis.connections import Argument
 from farcall._submission import CallOptions, Request
 from farcall._views import View
 
 _RELEASED = "The execution has ended, or another worker has it."
+_MADE = (b"call:", b"service:", b"answered:")
 
 
 class HeldExecution:
     """An execution that this worker holds. Once it does not, every write and call raises `Fenced`."""
 
     def __init__(self, core: Core, partition: int, fence: str, reply: list[Any]) -> None:
-        execution_id, script, started_ms, lease_ms, fields = reply
+        execution_id, script, started_ms, lease_ms, fields, trace = reply
         self.id: str = execution_id.decode()
         self.script = Script.model_validate_json(script)
         self.started_ms = self.now_ms = int(started_ms)
         """`now_ms` is Redis's clock at the last write."""
-        self.called = {int(each[5:]) for each in fields if each.startswith(b"call:")}
-        """The requests whose calls an earlier holder made."""
+        self.made = {int(each.partition(b":")[2]) for each in fields if each.startswith(_MADE)}
+        """The requests that an earlier holder made."""
+        self.trace = Trace.model_validate_json(trace)
         self.news = asyncio.Event()
         """Set when the journal may have grown."""
         self.lost = asyncio.Event()
@@ -66,6 +69,11 @@ class HeldExecution:
 
     # The script's requests. Each is safe to make again in a replay.
 
+    async def record(self, trace: Trace) -> None:
+        """Before a batch is made, so that no request is ever made that a replay is not held to."""
+        await self._write("trace", trace.model_dump_json())
+        self.trace = trace
+
     async def view(self) -> View:
         if not self._core.host.synced:
             await self._core.host.sync()
@@ -75,7 +83,13 @@ class HeldExecution:
         """Call the tool at `api.<path>`. Its outcome goes to the journal in the step that ends it."""
         script, core = self.script, self._core
         own = script.owner.tools if script.owner else {}
-        tool = tool_at(path, lambda name: name in own or view.target(name) is not None)
+
+        def runs_on(name: str) -> str | None:
+            if target := view.target(name):
+                return target.tool.runs_on
+            return "client" if name in own else None
+
+        tool = tool_at(path, runs_on)
         options: CallOptions = {
             "key": f"{self.id}/{number}",
             "user": script.user,
@@ -94,7 +108,20 @@ class HeldExecution:
             call["own_labels"] = " ".join(stated.labels)
         if core.has_hook:
             call["waiters"] = core.node.id
-        await core.submitter.submit(request)
+        try:
+            await core.submitter.submit(request)
+        except Overloaded as error:
+            await self._not_made(number, call["tool"], Status.EXPIRED, error.code, str(error))
+        except ResourceMapperError as error:
+            await self._not_made(
+                number, call["tool"], Status.DENIED, error.code, "The call cannot be checked."
+            )
+
+    async def _not_made(self, number: int, tool: str, status: Status, reason: str, message: str) -> None:
+        """The script, and whoever reads its execution, hear of it as of any call that did not start."""
+        listed = ScriptCall(call_id=None, tool=tool, status=status)
+        outcome = dict(listed) | {"started": "no", "reason": reason, "message": message}
+        await self._write("unmade", number, listed.model_dump_json(), b'"outcome":' + orjson.dumps(outcome))
 
     async def ask_service(self, number: int, request: dict[str, Any]) -> None:
         await self._write("service", number, orjson.dumps(request))

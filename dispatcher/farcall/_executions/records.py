@@ -67,7 +67,8 @@ class Script(_Record):
 class ScriptCall(_Record):
     """A call that a script made."""
 
-    call_id: str
+    call_id: str | None
+    """None if it could not be submitted, as when the session is overloaded."""
     tool: str
     status: Status | None = None
     """None while the call is open. `Dispatcher.wait` gives its outcome."""
@@ -80,6 +81,13 @@ class Ending(_Record):
     error: str | None = None
     logs: tuple[str, ...] = ()
     memory_bytes: int = 0
+
+
+class Trace(_Record):
+    """The requests that a script has made so far. A replay must make the same."""
+
+    requests: int = 0
+    digest: str = ""
     services: dict[Service, int] = {}
 
 
@@ -134,6 +142,7 @@ class Execution(_Record):
             id=execution_id,
             calls=tuple(ScriptCall.model_validate_json(each) for _, each in calls),
             progress=orjson.loads(fields.get("progress", b"[]")),
+            services=Trace.model_validate_json(fields.get("trace", b"{}")).services,
             started_ms=int(fields["started_ms"]),
             ended_ms=int(fields["ended_ms"]) if "ended_ms" in fields else None,
             **orjson.loads(fields["ending"]) if "ending" in fields else {"status": fields["state"].decode()},
@@ -141,7 +150,7 @@ class Execution(_Record):
 
     @classmethod
     def reported(cls, execution_id: str, report: bytes) -> Self:
-        """From the copy that a run's step keeps, which has no times and no progress."""
+        """From the copy that a run's step keeps, which has no times, progress or services."""
         kept = orjson.loads(report)
         calls = [call for _, call in sorted(kept["calls"], key=lambda each: each[0])]
         return cls.model_validate({"id": execution_id, "calls": calls, **kept["ending"]})

@@ -12,6 +12,7 @@ from farcall._core import Core
 from farcall._errors import InvalidRequest
 from farcall._executions import discovery, typescript
 from farcall._executions.discovery import Listing, ToolMatch
+from farcall._executions.naming import reachable
 from farcall._executions.records import Execution, Script
 from farcall._executions.store import ExecutionStore
 from farcall._keys import check_session
@@ -144,7 +145,7 @@ class Scripts:
         return await asyncio.to_thread(typescript.declarations, tools) + typescript.runtime_declarations()
 
     async def _visible(self, session: str, caller: str | None) -> list[Tool]:
-        return await self._tools(session, caller=caller or self._caller)
+        return reachable(await self._tools(session, caller=caller or self._caller))
 
     async def _withdraw(self, session: str, starting: Awaitable[str]) -> None:
         await self.cancel(session, await starting)

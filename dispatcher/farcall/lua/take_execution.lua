@@ -1,6 +1,6 @@
 -- Say that `node` runs scripts and, given a `fence`, make it the holder of the execution that has been due longest.
 -- Safe to resend: one that is taken and never heard of comes due again when its lease ends.
--- Returns: {id, script, start time, lease, the record's field names} | {}
+-- Returns: {id, script, start time, lease, the record's field names, its trace} | {}
 -- Uses: executions
 local node, fence = unpack(ARGV)
 local WORKER_MS, MOST_TAKEOVERS = 10000, 5
@@ -21,7 +21,7 @@ for _, id in ipairs(redis.call('ZRANGEBYSCORE', executions_due_key(), '-inf', no
     redis.call('ZADD', executions_due_key(), now + setting('run_lease_ms'), id)
     return {
       id, redis.call('GET', script_key(id)), redis.call('HGET', key, 'started_ms'), setting('run_lease_ms'),
-      redis.call('HKEYS', key),
+      redis.call('HKEYS', key), redis.call('HGET', key, 'trace') or '{}',
     }
   end
 end

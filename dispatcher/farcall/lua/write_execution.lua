@@ -56,8 +56,16 @@ function writes.renew() end
 
 function writes.read() end
 
+function writes.trace(trace)
+  redis.call('HSET', key, 'trace', trace)
+end
+
 function writes.answer(number, answer)
   journal(id, number, answer)
+end
+
+function writes.unmade(number, listed, answer)
+  if redis.call('HSETNX', key, 'call:' .. number, listed) == 1 then journal(id, number, answer) end
 end
 
 function writes.cache(number, ...)

@@ -5,6 +5,7 @@ each pause has an id of its own, and a late repeat can only answer what was alre
 """
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,10 @@ from farcall_gateway._services import Services
 
 LONGEST_WAIT = 280
 """Seconds. Node's `fetch` gives up on a response after 300."""
+
+_NOT_DELIVERED = re.compile(r"Resume failed: (?!The body )|fetch failed$")
+"""If its resume fails, the stock client sends that error as the handler's, though the handler returned. A body that
+is too large or cannot be read is the result's own fault, and so a failure."""
 
 Callback = dict[str, Any]
 
@@ -59,7 +64,7 @@ class Exchange:
     async def _take(self, execution_id: str, question: str, answer: Any, unclear: bool) -> None:
         client, error = self._client, _error_in(answer)
         kind, _, about = question.partition(":")
-        if kind == "tool" and unclear:
+        if kind == "tool" and (unclear or _NOT_DELIVERED.match(error or "")):
             await self._visit.give_up(about)
         elif kind == "tool":
             failure = None if error is None else Failure(reason="handler_error", message=error)
@@ -150,7 +155,7 @@ class Exchange:
         ]
         together = [each for each in waiting if self._tools[each.tool].supports_concurrency]
         for group in (together, *([each] for each in waiting if each not in together)):
-            claims = await asyncio.gather(*(self._claim(each.call_id) for each in group))
+            claims = await asyncio.gather(*(self._claim(each.call_id) for each in group if each.call_id))
             if callbacks := dict(filter(None, claims)):
                 return callbacks
         return {}

@@ -61,8 +61,8 @@ class ClientTool(Message):
             "description": self.description,
             "input_schema": self.input_schema,
             "output_schema": self.output_schema,
-            # ATP's `write` may send or pay. With no effect stated, the rules that restrict those apply to it.
-            "effect": {"read": "read", "destructive": "delete"}.get(self.metadata.operation_type or ""),
+            # `write` and `destructive` may send or pay. With no effect stated, every rule that restricts one applies.
+            "effect": "read" if self.metadata.operation_type == "read" else None,
             "timeout_ms": _TOOL_TIMEOUT_MS,
         }
 

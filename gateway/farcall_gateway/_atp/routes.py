@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from farcall import FarcallError, InvalidRequest, Progress, Tool, ToolMatch
 from farcall._declarations import read_declaration
 from farcall._executions import discovery, typescript
-from farcall._executions.naming import path_of
+from farcall._executions.naming import path_of, reachable
 from farcall._executions.records import Owner, Script
 from farcall._executions.store import CODE_BYTES, ExecutionStore
 from farcall._extras import missing
@@ -117,7 +117,7 @@ async def _tools(services: Services, client: Client, groups: list[str] | None = 
     named = {tool.name: tool for tool in (*view.tools(), *filter(None, own))}
     return [
         tool
-        for _, tool in sorted(named.items())
+        for tool in reachable([named[name] for name in sorted(named)])
         if policy.may_allow(tool.name, tool.effect, CALLER) and (not groups or _group(tool) in groups)
     ]
 

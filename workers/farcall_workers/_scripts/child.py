@@ -4,8 +4,9 @@ A script runs in QuickJS, compiled to WebAssembly, in an instance of its own tha
 directory, socket or variable. QuickJS's own limits can be overrun, so wasmtime caps the instance's memory, and the
 kernel ends this process when the script's CPU time is up.
 
-The worker writes a line with `start`, `step` or `drop`, then the entries of the journal, one to a line. To the
-first two it answers with a line that has the instance's size and what `runtime.js` reports.
+The worker writes a line with `start`, `step` or `drop`, then the entries of the journal, one to a line. The start
+and each entry are answered with a line: the instance's size, whether another follows, and what `runtime.js` reports.
+So an instance does the same work, in the same memory, whether its entries come one by one or all at once in a replay.
 """
 
 import json
@@ -42,12 +43,13 @@ class Instance:
     def close(self) -> None:
         self._runtime.close()
 
-    def step(self, entries: list[bytes], *, first: bool) -> str:
+    def step(self, entry: bytes | None) -> str:
+        """Deliver an entry, or start the script."""
         try:
-            if first and (mistake := self._start()):
-                return _ended("parse_error", mistake)
-            for entry in entries:
+            if entry:
                 self._run(f"__drive('deliver', {json.dumps(entry.decode())})")
+            elif mistake := self._start():
+                return _ended("parse_error", mistake)
             return str(self._context.eval("__drive('report')"))
         except (
             wasmtime.Trap,
@@ -112,7 +114,7 @@ def _prepare(most_memory: int) -> None:
     _wasmtime._SHARED_ENGINE = wasmtime.Engine(config)
     setup = {"code": "", "seed": "0" * 32, "now": 0, "memory": 0, "calls": 0, "output": 0}
     warm = Instance(setup)
-    assert "completed" in warm.step([], first=True)
+    assert "completed" in warm.step(None)
     warm.close()
     # Code that aborts first writes why. The first such write makes wasmtime open descriptors, so make one now.
     with suppress(MemoryError):
@@ -135,7 +137,7 @@ def main() -> None:
     instance = None
     for line in commands:
         command, count, setup = json.loads(line)
-        entries = [commands.readline() for _ in range(count)]
+        entries: list[bytes | None] = [commands.readline() for _ in range(count)]
         if command != "step" and instance:
             signal.setitimer(signal.ITIMER_PROF, 0)
             instance.close()
@@ -143,9 +145,12 @@ def main() -> None:
         if command == "start":
             instance = Instance(setup)
             signal.setitimer(signal.ITIMER_PROF, setup["cpu"])
-        if instance:
-            report = instance.step(entries, first=command == "start")
-            answers.write(b"%d %b\n" % (instance.size, report.replace("\n", " ").encode(errors="replace")))
+            entries.insert(0, None)
+        while instance and entries:
+            report = instance.step(entries.pop(0)).replace("\n", " ").encode(errors="replace")
+            if not report.endswith(b'"ending":null}'):
+                entries.clear()
+            answers.write(b"%d %d %b\n" % (instance.size, bool(entries), report))
             answers.flush()
 
 

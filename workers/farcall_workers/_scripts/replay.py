@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter, deque
+from hashlib import sha256
 from typing import Any, NoReturn, TypeVar
 
 import orjson
 
-from farcall import Overloaded, Progress, ResourceMapperError, Settings
+from farcall import Progress, Settings
 from farcall._executions.holding import HeldExecution
-from farcall._executions.records import Ending, Service
+from farcall._executions.records import Ending, Service, Trace
 from farcall._values import too_deep
 from farcall._views import View
 from farcall_workers._scripts.sandbox import Report, Request, Sandbox, ScriptEnd, Stopped, Timer
@@ -17,6 +18,9 @@ Limit = TypeVar("Limit", int, float)
 
 _LINGER = 0.1
 """An answer that comes within this many seconds finds the script still in its sandbox, and needs no replay."""
+_BATCH_CHARACTERS = 16 * 1024 * 1024
+"""Requests that have waited for the rest of their batch are made once their payloads pass this."""
+_DIVERGED = "A replay of the script took another path than the one whose calls were made, so it cannot go on."
 _CACHED_BYTES = 256 * 1024
 _CACHE_KEY_CHARACTERS = 1024
 _CACHE_OPERATIONS = ("get", "has", "set", "delete", "clear")
@@ -42,6 +46,7 @@ class Replay:
         self._memory = _lower(settings.script_memory_bytes, held.script.memory_bytes)
         self._most_calls = _lower(settings.script_calls, held.script.calls)
         self._requests = 0
+        self._digest = sha256()
         self._services: Counter[Service] = Counter()
         self._logs: list[str] = []
         self._printed = 0
@@ -56,7 +61,7 @@ class Replay:
             fields = ended.fields
         except Stopped as stopped:
             fields = {"status": stopped.status, "message": stopped.message or self._limit(stopped.status)}
-        used = {"logs": self._logs, "memory_bytes": self._sandbox.memory_bytes, "services": self._services}
+        used = {"logs": self._logs, "memory_bytes": self._sandbox.memory_bytes}
         await self._held.finish(Ending(**fields, **used), self._progress_json())
 
     async def _advance(self) -> NoReturn:
@@ -70,13 +75,33 @@ class Replay:
             "calls": self._most_calls,
             "output": self._settings.script_output_bytes,
         }
-        report = await self._sandbox.start(setup, self._whole(await held.read()))
+        self._sandbox.start(setup, self._whole(await held.read()))
         while True:
+            timer = await self._follow()
+            self._sandbox.step(self._whole(await self._answers(timer)))
+
+    async def _follow(self) -> Timer | None:
+        """Read the sandbox's reports, and make the new requests in them. Returns the next timer."""
+        held, characters = self._held, 0
+        batch: list[Request] = []
+        while True:
+            report = await self._sandbox.report()
             self._count(report)
+            last, behind = not self._sandbox.answering, self._requests < held.trace.requests
+            # A script that stops short for want of memory is told that, which is the cause.
+            if last and behind and not (report.ending and report.ending.status == "memory_exceeded"):
+                raise Stopped("failed", _DIVERGED)
             if report.ending:
                 raise self._ended(report.ending)
-            await self._make([each for each in report.requests if each.payload is not None])
-            report = await self._sandbox.step(self._whole(await self._answers(report.timer)))
+            for request in report.requests:
+                if request.n not in held.made:
+                    batch.append(request)
+                    characters += len(request.payload)
+            if batch and not behind and (last or characters > _BATCH_CHARACTERS):
+                await self._make(batch)
+                batch, characters = [], 0
+            if last:
+                return report.timer
 
     def _whole(self, entries: list[bytes]) -> list[bytes]:
         if any(each.endswith(b',"overflow":true}') for each in entries):
@@ -88,7 +113,8 @@ class Replay:
         for each in report.progress:
             self._reports += 1
             self._progress.append((self._reports, Progress(each.fraction, 1, each.message)))
-        self._requests += len(report.requests)
+        for request in report.requests:
+            self._retrace(request)
         # The journal also has the timers that fired.
         if max(self._requests, self._held.entries) > self._most_calls:
             raise Stopped("calls_exceeded")
@@ -100,6 +126,16 @@ class Replay:
         for line in report.logs:
             self._print(line)
             self._logs.append(line)
+
+    def _retrace(self, request: Request) -> None:
+        """Answers go by number. If a replay numbered its requests otherwise, a call would be made again."""
+        self._requests += 1
+        self._digest.update(
+            orjson.dumps([request.n, request.kind, request.name, request.key, request.payload])
+        )
+        trace = self._held.trace
+        if self._requests == trace.requests and self._digest.hexdigest() != trace.digest:
+            raise Stopped("failed", _DIVERGED)
 
     def _print(self, text: str) -> None:
         self._printed += len(text.encode()) + 1
@@ -135,17 +171,18 @@ class Replay:
         }[status]
 
     async def _make(self, requests: list[Request]) -> None:
-        if new := [each for each in requests if each.n not in self._held.called]:
-            view = await self._held.view()
-            for made in await asyncio.gather(
-                *(self._one(each, view) for each in new), return_exceptions=True
-            ):
-                if made:
-                    raise made
+        trace = Trace(requests=self._requests, digest=self._digest.hexdigest(), services=self._services)
+        await self._held.record(trace)
+        view = await self._held.view()
+        for made in await asyncio.gather(
+            *(self._one(each, view) for each in requests), return_exceptions=True
+        ):
+            if made:
+                raise made
 
     async def _one(self, request: Request, view: View) -> None:
         held, owner = self._held, self._script.owner
-        number, name, payload = request.n, request.name, request.payload or ""
+        number, name, payload = request.n, request.name, request.payload
         if request.kind == "cache":
             if len(payload.encode()) > _CACHED_BYTES or len(request.key) > _CACHE_KEY_CHARACTERS:
                 limits = f"{_CACHE_KEY_CHARACTERS} characters, and a value {_CACHED_BYTES} bytes"
@@ -165,11 +202,7 @@ class Replay:
                 return await held.ask_service(number, asked)
             if view.target(name) is None:  # Any other client provides a service as a tool of its name.
                 return await held.refuse(number, f"No client provides the service {name[:60]}.")
-        try:
-            await held.call(number, view, name, payload)
-        except (Overloaded, ResourceMapperError) as error:
-            cause = str(error) if isinstance(error, Overloaded) else "It cannot be checked."
-            await held.refuse(number, f"The call to {name[:128]} was not made ({error.code}). {cause}")
+        return await held.call(number, view, name, payload)
 
     async def _answers(self, timer: Timer | None) -> list[bytes]:
         """The journal's next entries. If they are slow to come, the execution pauses."""

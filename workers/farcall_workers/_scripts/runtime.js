@@ -70,7 +70,10 @@
 
   const at = (path) =>
     new Proxy(() => {}, {
-      get: (_, name) => (typeof name !== "string" || name === "then" || name === "toJSON" ? undefined : at([...path, name])),
+      get(_, name) {
+        if (name === Symbol.toPrimitive) return () => ["api", ...path].join("."); // or `toString` would be called as a tool
+        return typeof name !== "string" || name === "then" || name === "toJSON" ? undefined : at([...path, name]);
+      },
       apply: (_, __, [input]) => counted("tool", path.join("."), input ?? {}),
     });
 
@@ -146,9 +149,10 @@
     clearTimeout: (number) => void timers.delete(number),
   });
 
+  const FULL = /^(Internal|Range)Error: (out of memory|invalid string length|string too long)$/;
   const fail = (error) => {
     // The engine throws null when it has no room even for the error.
-    const full = error === null || (error instanceof Error && /^(out of memory|invalid string length|string too long)$/.test(error.message));
+    const full = error === null || (error instanceof Error && FULL.test(show(error)));
     const name = error instanceof Error ? show(error.name).slice(0, 100).toWellFormed() : null;
     ending = { status: full ? "memory_exceeded" : "failed", error: name, message: show(error).slice(0, 4000).toWellFormed() };
   };
@@ -172,9 +176,7 @@
       let timer = null;
       for (const [n, { at }] of timers) if (!timer || at < timer.at) timer = { n, at };
       if (!ending && !timer && !pending.size) fail(new Error("The script awaits a promise that nothing will settle."));
-      const report = { ...out, timer, ending: unfinished ? null : ending };
-      // A request that a replay has answered was made long ago. The worker only counts it.
-      report.requests = out.requests.map((each) => (pending.has(each.n) ? each : { n: each.n, kind: each.kind, name: each.name }));
+      const report = { ...out, timer, ending: unfinished ? null : ending }; // child.py looks for `ending` last
       out = { requests: [], logs: [], progress: [] };
       return stringify(report);
     }

@@ -27,8 +27,8 @@ class Request(BaseModel):
     n: Number
     kind: Literal["tool", "service", "cache"]
     name: str
-    payload: str | None = None
-    """JSON. None if the journal has already answered it."""
+    payload: str
+    """JSON."""
     key: str = ""
     ttl: float = Field(default=3600, gt=0, le=86400)
 
@@ -51,7 +51,7 @@ class ScriptEnd(BaseModel):
 
 
 class Report(BaseModel):
-    """What a script did with the entries that it was last given."""
+    """What a script did at its start, or with one entry of its journal."""
 
     requests: list[Request] = []
     logs: list[str] = []
@@ -82,7 +82,8 @@ class Sandbox:
         assert process.stdin and process.stdout
         self._process, self._commands, self._answers = process, process.stdin, process.stdout
         self._patience = 0.0
-        self._answering = False
+        self.answering = False
+        """Whether a report is still to be read."""
         self.memory_bytes = 0
 
     @classmethod
@@ -113,7 +114,7 @@ class Sandbox:
 
     @property
     def usable(self) -> bool:
-        return self._process.returncode is None and not self._answering
+        return self._process.returncode is None and not self.answering
 
     async def close(self) -> None:
         with suppress(ProcessLookupError):
@@ -121,20 +122,23 @@ class Sandbox:
         self._commands.close()
         await self._process.communicate()
 
-    async def start(self, setup: dict[str, Any], entries: Sequence[bytes]) -> Report:
+    def start(self, setup: dict[str, Any], entries: Sequence[bytes]) -> None:
         self._patience = 10 + _SLOWEST * setup["cpu"]
-        return await self._ask("start", entries, setup)
+        self._ask("start", entries, setup)
 
-    async def step(self, entries: Sequence[bytes]) -> Report:
-        return await self._ask("step", entries, None)
+    def step(self, entries: Sequence[bytes]) -> None:
+        self._ask("step", entries, None)
 
     def drop(self) -> None:
         """Free the script's memory."""
         self._commands.write(b'["drop",0,null]\n')
 
-    async def _ask(self, command: str, entries: Sequence[bytes], setup: dict[str, Any] | None) -> Report:
-        self._answering = True
+    def _ask(self, command: str, entries: Sequence[bytes], setup: dict[str, Any] | None) -> None:
+        self.answering = True
         self._commands.write(b"\n".join([orjson.dumps([command, len(entries), setup]), *entries, b""]))
+
+    async def report(self) -> Report:
+        """The next. None follows one that has an ending."""
         try:
             async with asyncio.timeout(self._patience):
                 line = await self._answers.readline()
@@ -147,9 +151,8 @@ class Sandbox:
             raise Stopped("timeout") from None
         except ValueError:
             raise Stopped("output_exceeded", f"The script sent over {_REPORT_BYTES} bytes at once.") from None
-        self._answering = False
-        size, _, report = line.partition(b" ")
-        self.memory_bytes = int(size)
+        size, more, report = line.split(b" ", 2)
+        self.memory_bytes, self.answering = int(size), more == b"1"
         try:
             return Report.model_validate_json(report)
         except ValidationError:
