@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 
-from farcall_cli._text import visible
-
 if TYPE_CHECKING:
     from farcall import Dispatcher, Settings
 
@@ -39,6 +37,8 @@ def fail(message: str, code: Exit = Exit.REFUSED) -> NoReturn:
 
 def note(message: str) -> None:
     """A line for the person, on stderr, which leaves stdout to the answer."""
+    from farcall_cli._text import visible
+
     typer.echo(visible(message), err=True)
 
 

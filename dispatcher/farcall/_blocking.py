@@ -103,6 +103,8 @@ class BlockingDispatcher:
     tools = _blocking(Dispatcher.tools)
     clients = _blocking(Dispatcher.clients)
     labels = _blocking(Dispatcher.labels)
+    disconnect = _blocking(Dispatcher.disconnect)
+    erase = _blocking(Dispatcher.erase)
     wait_for_client = _blocking(Dispatcher.wait_for_client)
     apply_policy = _blocking(Dispatcher.apply_policy)
     policy = _blocking(Dispatcher.policy)

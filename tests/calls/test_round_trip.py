@@ -237,7 +237,7 @@ async def test_the_blocking_twin_serves_threads_with_no_event_loop(any_stack):
 
 def test_the_blocking_twin_has_every_method():
     public = {name for name in vars(farcall.Dispatcher) if not name.startswith("_")}
-    assert public - set(vars(farcall.BlockingDispatcher)) == {"guarded", "follow_events", "chat"}
+    assert public - set(vars(farcall.BlockingDispatcher)) == {"guarded", "follow_events", "chat", "scripts"}
 
 
 async def test_a_session_past_its_limit_is_refused_and_spares_the_others(any_stack):

@@ -50,7 +50,10 @@ if step == 'erase' then
   redis.call('DEL', labels_key(session), history_key(session), messages_key(session), feed_key(session),
     script_cache_key(session))
 end
-if first_time(operation) then
-  emit(step == 'erase' and 'session_erased' or 'session_disconnected', { session = session }, { by = by })
+if not first_time(operation) then return { 0, 0 } end
+if step == 'erase' then
+  emit('session_erased', { session = session }, { by = by })
+else
+  emit('session_disconnected', { session = session }, { by = by })
 end
 return { 0, 0 }
