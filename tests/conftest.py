@@ -2,12 +2,18 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
 from tests.harness import RedisServer, Stack, backends
 
 STRICT = os.environ.get("FARCALL_TEST_STRICT") == "1"
+
+# Under nohup, or in a script's background, these are ignored, and every child would inherit that.
+for _number, _handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: None)):
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, _handler)
 
 
 @pytest.fixture(scope="session")
