@@ -10,7 +10,7 @@ import orjson
 
 from farcall._chat_events import ClientCall
 from farcall._core import Core
-from farcall._errors import Fenced
+from farcall._errors import FarcallError, Fenced
 from farcall._executions.records import Execution, Script
 from farcall._executions.store import ExecutionStore, InRun
 from farcall._outcome import Outcome
@@ -19,6 +19,7 @@ from farcall._submission import Arguments, CallOptions, Request
 
 _FENCED = "The run was cancelled, or another worker has it."
 _SCRIPT_ENDED = b'{"ending":'
+_REWRITE_INTERVAL = 0.2
 
 
 class Entry(NamedTuple):
@@ -180,9 +181,20 @@ class HeldRun:
         async with self._writing:
             number = next(self._writes)
             head = (self.id, self.token, number, self._answered, write)
-            if await self._core.node.run("write_run", self._partition, *head, *inputs) == b"fenced":
+            if await self._insist(*head, *inputs) == b"fenced":
                 raise Fenced(_FENCED)
             self._answered = number
+
+    async def _insist(self, *inputs: Argument) -> Any:
+        """Outlast a Redis that is full or away. To let go of the run would lose its server tools' results."""
+        node = self._core.node
+        while True:
+            try:
+                return await node.run("write_run", self._partition, *inputs)
+            except FarcallError as error:
+                if not (error.retryable and node.is_open):
+                    raise
+            await asyncio.sleep(_REWRITE_INTERVAL)
 
 
 def _says_what_will_not_start(kept: bytes) -> bool:

@@ -7,7 +7,7 @@ from arq.connections import ArqRedis
 
 from farcall._errors import Fenced
 from farcall._runs import Runs
-from tests.harness import eventually
+from tests.harness import PATIENCE, eventually
 from tests.harness.mock_model import call
 from tests.workers.rig import calling, echo
 
@@ -206,6 +206,50 @@ async def test_a_worker_and_its_parked_run_outlive_a_redis_restart(own_redis, ma
 
     assert ((await rig.ended(run_id)).state, effects) == ("completed", [1])
     assert (await rig.ask()).state == "completed"
+
+
+async def test_a_full_redis_costs_a_run_neither_its_hold_nor_a_server_tools_result(
+    own_redis, make_stack, make_rig
+):
+    server, shipped = own_redis(), []
+    rig = await make_rig(await make_stack(server, run_lease=600))
+
+    def ship() -> str:
+        server.ask("CONFIG", "SET", "maxmemory", 1)
+        shipped.append(1)
+        return "shipped"
+
+    rig.model.respond = calling(call("ship"))
+    await rig.worker(tools=[ship], settings={"queue_url": own_redis().url})
+    run_id = await rig.send()
+    await eventually(lambda: server.ask("INFO", "commandstats")["cmdstat_hset"]["rejected_calls"])
+    server.ask("CONFIG", "SET", "maxmemory", 0)
+
+    assert (await rig.ended(run_id)).state == "completed"
+    assert (shipped, rig.model.requests[-1].results) == ([1], ['"shipped"'])
+
+
+async def test_a_partition_that_does_not_answer_holds_up_no_other(rig, monkeypatch):
+    """As when its shard is down, or its slot migrates."""
+    await rig.dispatcher()
+    await rig.worker()
+    drain, stuck, back = Runs.drain, asyncio.Event(), asyncio.Event()
+    away = rig._dispatcher._core.node.layout.partition(rig.session)
+
+    async def drain_unless_away(runs, partition, limit):
+        if partition == away:
+            stuck.set()
+            await back.wait()
+        return await drain(runs, partition, limit)
+
+    monkeypatch.setattr(Runs, "drain", drain_unless_away)
+    waiting = await rig.send()
+    await asyncio.wait_for(stuck.wait(), PATIENCE)
+    other = next(each for each in map("s{}".format, range(100)) if not rig.same_partition(each))
+
+    assert (await rig.ended(await rig.send(session=other), other)).state == "completed"
+    back.set()
+    assert (await rig.ended(waiting)).state == "completed"
 
 
 async def test_runs_go_through_arq_on_its_own_redis_and_outlive_it(own_redis, rig, make_stack):

@@ -286,6 +286,27 @@ async def test_old_runs_are_left_out_of_the_prompt_whole(rig, stack):
     ]
 
 
+async def test_a_history_that_the_provider_refuses_does_not_spoil_the_session(rig):
+    def said(request):
+        return [each["content"] for each in request.messages if each["role"] == "user"]
+
+    rig.model.respond = lambda r: Error(400) if len(said(r)) > 3 or "refused" in said(r) else "Yes."
+    await rig.worker()
+    assert [(await rig.ask(text)).state for text in "abcd"] == ["completed"] * 4
+    assert said(rig.model.requests[-1]) == ["c", "d"]
+    assert [(await rig.ask(text)).reason for text in ("refused", "e")] == ["model_error", "completed"]
+
+
+async def test_blank_text_is_never_sent_back_to_the_provider(rig, stack):
+    """Anthropic refuses it."""
+    await stack.client(tools={"echo": echo})
+    rig.model.respond = lambda request: [" \n"] if request.results else ["\n\n", call("echo")]
+    await rig.worker()
+    assert [(await rig.ask()).state for _ in range(2)] == ["completed"] * 2
+    answers = [each for each in rig.model.requests[-1].messages if each["role"] == "assistant"]
+    assert [each.get("content") for each in answers] == [None, None]
+
+
 async def test_a_run_stops_at_its_step_limit_and_the_session_goes_on(rig, stack):
     runs = []
     await stack.client(tools={"again": lambda *_: runs.append(1)})
@@ -335,6 +356,13 @@ async def test_a_fault_in_the_agents_own_code_fails_only_that_run(rig):
     await rig.worker(instructions=lambda run: run.context["needed"])
     assert (await rig.ask()).reason == "internal_error"
     assert (await rig.ask(context={"needed": "x"})).state == "completed"
+
+
+async def test_instructions_that_await_something_cancelled_fail_the_run(rig):
+    cancelled = asyncio.Future()
+    cancelled.cancel()
+    await rig.worker(instructions=lambda run: cancelled)
+    assert (await rig.ask()).reason == "internal_error"
 
 
 async def test_instructions_that_never_come_fail_the_run(rig):

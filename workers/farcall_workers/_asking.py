@@ -22,7 +22,7 @@ from farcall import FarcallError, InvalidRequest
 from farcall._log import get_logger
 from farcall._runs import HeldRun
 from farcall_workers._agent import Agent
-from farcall_workers._history import drop_images
+from farcall_workers._history import drop_images, drop_older_runs
 
 log = get_logger("farcall.worker")
 
@@ -63,9 +63,9 @@ async def ask(
             raise
         except Exception as error:
             log.warning("model_request_failed", run_id=run.id, attempt=attempt, cause=repr(error)[:500])
-            # One damaged image in the history would otherwise fail every later run of the session.
+            # A damaged image, or a history past the model's window, would otherwise fail every later run.
             refused = isinstance(error, ModelHTTPError) and error.status_code in (400, 413)
-            if refused and drop_images(messages):
+            if refused and (drop_images(messages) or drop_older_runs(messages)):
                 continue
             if attempt >= agent.retries or not _may_pass(error):
                 raise _failure(error) from None

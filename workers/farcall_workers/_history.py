@@ -46,7 +46,10 @@ def prompt(
         message = decode(entry)
         if isinstance(message, ModelResponse) and message.tool_calls and following != "results":
             run.append(ModelRequest([LOST.part(call, most_chars) for call in message.tool_calls]))
-        run.append(message)
+        if isinstance(message, ModelResponse):  # Anthropic refuses blank text.
+            message.parts = [p for p in message.parts if not isinstance(p, TextPart) or p.content.strip()]
+        if message.parts:
+            run.append(message)
         chars, following = chars + _chars(entry, message), entry.kind
         if entry.kind == "user":
             if runs and chars > most_chars:
@@ -73,6 +76,13 @@ def drop_images(messages: Sequence[ModelMessage]) -> bool:
     for part in results:
         part.content = f"{part.content_items()[0]}\n[The provider refused the images, so they are left out.]"
     return bool(results)
+
+
+def drop_older_runs(messages: list[ModelMessage]) -> bool:
+    """Leave out the older half of the runs. False if there is only the present one."""
+    starts = [i for i, each in enumerate(messages) if isinstance(each.parts[0], UserPromptPart)]
+    del messages[: starts[len(starts) // 2]]
+    return len(starts) > 1
 
 
 def _chars(entry: Entry, message: ModelMessage) -> int:

@@ -22,6 +22,7 @@ log = get_logger("farcall.worker")
 _SWEEP_INTERVAL = 1.0
 _SLOT_INTERVAL = 0.01
 _DRAIN_BATCH = 50
+_DRAIN_PATIENCE = 0.1
 _RELEASE_TIMEOUT = 2.0
 
 
@@ -43,10 +44,12 @@ class Worker:
         self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
         self._loops = {agent.name: Loop(agent, self.dispatcher) for agent in agents}
         self._exits = AsyncExitStack()
+        self._services = Tasks()
         self._enqueueing = Tasks()
         self._advancing = Tasks()
         self._due: dict[int, None] = {}
         """The partitions to drain, in turn."""
+        self._draining: set[int] = set()
         self._changed = asyncio.Event()
         self._stopping = False
 
@@ -56,8 +59,9 @@ class Worker:
         return len(self._advancing)
 
     @property
-    def _taken(self) -> int:
-        return max(self.busy, self._queue.started) + len(self._enqueueing)
+    def _free(self) -> int:
+        taken = max(self.busy, self._queue.started) + len(self._enqueueing)
+        return max(0, self.settings.worker_slots - taken)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
@@ -72,13 +76,12 @@ class Worker:
             await self._queue.open()
             self._runs = Runs(self.dispatcher._core, names, self._wake)
             await asyncio.gather(*(self._runs.drain(each, 0) for each in self._runs.partitions))
-            self._stopping = False
+            self._stopping, self._draining = False, set()
             exits.push_async_callback(self._hand_over)
             exits.push_async_callback(self._enqueueing.close)
-            services = Tasks()
-            exits.push_async_callback(services.close)
+            exits.push_async_callback(self._services.close)
             for service in (self._drain(), self._sweep(), self._queue.poll()):
-                services.spawn(service)
+                self._services.spawn(service)
             self._exits = exits.pop_all()
         log.info("worker_ready", agents=names)
         return self
@@ -108,16 +111,27 @@ class Worker:
                 async with asyncio.timeout(_SLOT_INTERVAL if self._due else None):
                     await self._changed.wait()
             self._changed.clear()
-            while self._due and (free := min(_DRAIN_BATCH, self.settings.worker_slots - self._taken)) > 0:
-                partition = next(iter(self._due))
-                del self._due[partition]
-                with suppress(FarcallError):  # Redis is away. The sweep comes round again.
-                    due = await self._runs.drain(partition, free)
-                    for run_id in due:
-                        # arq takes nine round trips to start a job. One after another, they leave the slots empty.
-                        self._enqueueing.spawn(self._enqueue(run_id))
-                    if len(due) == free:
-                        self._wake(partition)
+            while self._free and (ready := [each for each in self._due if each not in self._draining]):
+                del self._due[ready[0]]
+                self._draining.add(ready[0])
+                # One at a time, so as to take no more than there are slots. But a shard that is down must not
+                # hold up the others.
+                draining = self._services.spawn(self._drain_partition(ready[0]))
+                await asyncio.wait([draining], timeout=_DRAIN_PATIENCE)
+
+    async def _drain_partition(self, partition: int) -> None:
+        limit = min(_DRAIN_BATCH, self._free)
+        try:
+            due = await self._runs.drain(partition, limit)
+        except FarcallError:
+            return  # Redis is away. The sweep comes round again.
+        finally:
+            self._draining.remove(partition)
+        for run_id in due[: self._free]:  # If a late answer finds the slots taken, the rest come due again.
+            # arq takes nine round trips to start a job. One after another, they leave the slots empty.
+            self._enqueueing.spawn(self._enqueue(run_id))
+        if len(due) == limit:
+            self._wake(partition)
 
     async def _enqueue(self, run_id: str) -> None:
         if not await self._queue.add(run_id):
@@ -157,6 +171,8 @@ class Worker:
         hold = asyncio.create_task(run.hold())
         try:
             await asyncio.wait([work, hold], return_when=asyncio.FIRST_COMPLETED)
+            if work.cancelled():  # Taken for a stopping worker's, it would pass the run round for ever.
+                raise RuntimeError("The agent awaited something that had been cancelled.")
             (work if work.done() else hold).result()
         finally:
             work.cancel()
