@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import orjson
+
 from chaos.actors.caller import CHAT
 from chaos.actors.role import FORBIDDEN, NEEDS_APPROVAL, RAISES, RETRY_SAFE
 from chaos.journal import Entry
@@ -52,7 +54,15 @@ class History:
 
 
 def check(history: History) -> list[Violation]:
-    rules = (_one_outcome, _at_most_once, _true_outcomes, _authorized, _audited, _progress)
+    rules = (
+        _one_outcome,
+        _at_most_once,
+        _true_outcomes,
+        _true_to_the_model,
+        _authorized,
+        _audited,
+        _progress,
+    )
     return [violation for rule in rules for violation in rule(history)]
 
 
@@ -89,6 +99,20 @@ def _true_outcomes(history: History) -> Iterator[Violation]:
     for entry in history.others["prevented"]:
         if entry["key"] in history.effects:
             yield Violation("false did-not-start", entry["key"], "cancel() said that it would never start")
+
+
+def _true_to_the_model(history: History) -> Iterator[Violation]:
+    """A run's call has no caller but the model, so what that was told is its outcome."""
+    first: dict[str, str] = {}
+    for told in history.others["told"]:
+        key, text = told["key"], told["text"]
+        marks = [each["mark"] for each in history.effects.get(key, ())]
+        if first.setdefault(key, text) != text:
+            yield Violation("changed outcome", key, f"{first[key]}, then {text}")
+        if "did not run" in text and marks:
+            yield Violation("false did-not-start", key, text)
+        if not told["failed"] and orjson.loads(text) not in marks:
+            yield Violation("false success", key, "no handler returned what the model was told")
 
 
 def _authorized(history: History) -> Iterator[Violation]:

@@ -3,8 +3,9 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
+from functools import partial
 
-from pydantic_ai.messages import ModelMessage, UserPromptPart
+from pydantic_ai.messages import ModelMessage, ToolReturnPart, UserPromptPart
 from pydantic_ai.models.function import AgentInfo, DeltaToolCall, DeltaToolCalls, FunctionModel
 
 from chaos.actors.role import Role, play
@@ -13,17 +14,21 @@ from farcall import FarcallError
 from farcall_workers import Agent, Worker
 
 
-async def _model(messages: list[ModelMessage], _: AgentInfo) -> AsyncIterator[str | DeltaToolCalls]:
+async def _model(
+    journal: Journal, messages: list[ModelMessage], _: AgentInfo
+) -> AsyncIterator[str | DeltaToolCalls]:
     await asyncio.sleep(0.2)  # so that faults also land inside a step
-    last = messages[-1].parts[-1]
-    if isinstance(last, UserPromptPart):
-        yield {0: DeltaToolCall("pay", json.dumps({"key": last.content}))}
-    else:
+    *_earlier, key = (p.content for each in messages for p in each.parts if isinstance(p, UserPromptPart))
+    if isinstance(last := messages[-1].parts[-1], ToolReturnPart):
+        journal.write("told", key=key, failed=last.outcome != "success", text=last.content)
         yield "Done."
+    else:
+        yield {0: DeltaToolCall("pay", json.dumps({"key": key}))}
 
 
 async def main(role: Role, journal: Journal) -> None:
-    agent = Agent(FunctionModel(stream_function=_model), max_history_chars=2000, run_timeout=20)
+    model = FunctionModel(stream_function=partial(_model, journal), model_name="payer")
+    agent = Agent(model, max_history_chars=2000, run_timeout=20)
     while True:
         try:
             async with Worker(agent):

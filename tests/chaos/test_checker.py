@@ -3,6 +3,7 @@
 import pytest
 
 from chaos.checker import History, check
+from farcall_workers._results import CANCELLED, LOST
 
 
 def call(key, tool):
@@ -35,6 +36,7 @@ def call(key, tool):
         },
         "ended": event("call_ended", "running", "succeeded", "ok"),
         "outcome": {"kind": "outcome", "key": key, "call_id": call_id} | ended,
+        "told": {"kind": "told", "key": key, "failed": False, "text": '"m"'},
         "grant": {"kind": "grant", "call_id": call_id, "reason": "grant_spent"},
     }
     return {f"{key}.{name}": entry for name, entry in entries.items()}
@@ -68,6 +70,9 @@ def test_a_good_history_passes_even_if_a_retry_safe_call_ran_twice():
         ("false did-not-start", changed("p.outcome", status="expired", started="no")),
         ("false did-not-start", {"x": {"kind": "prevented", "key": "p"}}),
         ("false success", changed("p.outcome", result="another")),
+        ("false success", changed("p.told", text='"another"')),
+        ("false did-not-start", changed("p.told", failed=True, text=CANCELLED.text)),
+        ("changed outcome", {"again": GOOD["p.told"] | {"failed": True, "text": LOST.text}}),
         ("false failure", changed("p.outcome", status="failed", reason="handler_error")),
         ("start that nobody asked for", changed("p.effect", arguments={"key": "p", "amount": 9})),
         ("start against policy", call("w", "wipe")),
@@ -78,6 +83,8 @@ def test_a_good_history_passes_even_if_a_retry_safe_call_ran_twice():
         ("grant not spent", changed("t.grant", reason="no_grant")),
         ("missing event", {"p.queued": None}),
         ("missing event", {"x": {"kind": "gap"}}),
+        ("missing event", changed("p.ended", reason="another")),
+        ("missing event", changed("p.started", type="call_resent")),
         ("no progress", changed("p.outcome", status="unknown", started="maybe")),
         ("no progress", dict.fromkeys(GOOD)),
     ],
