@@ -42,8 +42,14 @@ servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
 # docker-compose and promtool, which check compose.yaml and the alert rules in tests/ops.
 deploy-tools: .servers/deploy/bin/promtool
 
-.servers/deploy/bin/promtool:
-	micromamba create -y -q -p $(abspath .servers/deploy) -c conda-forge 'docker-compose=5' 'prometheus=2.34'
+.servers/deploy/bin/docker-compose:
+	micromamba create -y -q -p $(abspath .servers/deploy) -c conda-forge 'docker-compose=5'
+
+# conda-forge's prometheus has no promtool. Debian's is unpacked, since installing it would start a server.
+.servers/deploy/bin/promtool: | .servers/deploy/bin/docker-compose
+	apt-cache show prometheus >/dev/null 2>&1 || apt-get update -qq
+	cd .servers/deploy && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } \
+		&& dpkg-deb --fsys-tarfile prom*.deb | tar -x --strip-components 2 ./usr/bin/promtool && rm prom*.deb
 
 # arq holds the main environment to redis-py 5, so version 8 gets one of its own, without the workers.
 test-redis-py-8: .venv-redis-py-8/.installed

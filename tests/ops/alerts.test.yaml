@@ -2,6 +2,7 @@
 rule_files: [../../deploy/alerts.yaml]
 tests:
   - name: a healthy namespace raises nothing
+    interval: 1m
     input_series:
       - {series: 'farcall_calls_total{job="f",instance="1",status="succeeded",reason="ok"}', values: 0+600x20}
       - {series: 'farcall_calls_total{job="f",instance="1",status="denied",reason="no_rule"}', values: 0+60x20}
@@ -13,6 +14,7 @@ tests:
       - {expr: ALERTS, eval_time: 15m, exp_samples: []}
 
   - name: each fault raises one alert
+    interval: 1m
     input_series:
       - {series: 'farcall_calls_total{job="f",instance="1",status="succeeded",reason="ok"}', values: 0+60x20}
       - {series: 'farcall_calls_total{job="f",instance="2",status="succeeded",reason="ok"}', values: 0+60x20}
