@@ -11,6 +11,10 @@ from tests.ops.scene import POLICY, Troubles, ops_token, row, sign_in
 expect = pytest.importorskip("playwright.async_api").expect
 
 MARKUP = "<img src=x onerror=alert(1)>\u202egpj"
+NOTE_NEW_BUTTON = """void new MutationObserver(() => {
+    const button = document.querySelector(".approval button");
+    window.pointerAtFirst ??= button && getComputedStyle(button).pointerEvents;
+}).observe(document.getElementById("detail"), { childList: true })"""
 
 
 async def test_it_explains_each_trouble_at_a_glance_and_lets_an_operator_act(
@@ -25,9 +29,11 @@ async def test_it_explains_each_trouble_at_a_glance_and_lets_an_operator_act(
     await made.are_in_sight(page)
     await expect(page.locator("#denials")).to_contain_text("delete_account · no-deleting")
 
+    await page.evaluate(NOTE_NEW_BUTTON)
     await row(page, made.awaiting).click()
     await expect(page.locator("#detail pre")).to_contain_text("<img src=x onerror=alert(1)>U+202Egpj")
     assert await page.locator("main img").count() == 0
+    assert await page.evaluate("window.pointerAtFirst") == "none"
     assert await accessibility_faults(page) == []
     await page.get_by_role("button", name="Approve").click()
     assert (await asyncio.wait_for(made.dispatcher.wait(made.awaiting), PATIENCE)).receipt.approver == "olga"
@@ -50,11 +56,22 @@ async def test_it_explains_each_trouble_at_a_glance_and_lets_an_operator_act(
 
 async def test_a_reader_gets_no_buttons_and_another_token_gets_no_data(stack, context):
     await stack.apply_policy(POLICY)
-    await Troubles().make(stack)
+    made, long = await Troubles().make(stack), "w" * 128
+    await stack.client(tools={long[:64]: echo}, token=stack.token(session=long))
+    await made.dispatcher.submit(long, long[:64] + "x")
+    await made.dispatcher.submit(long, long[:64], "{")
     page = await sign_in(context, stack.gateways[0], stack.token())
     await expect(page.get_by_role("alert")).to_contain_text("lacks the scope `ops:read`")
 
     page = await sign_in(context, stack.gateways[0], ops_token(stack))
+    # Long names push nothing out of sight, and stay inside their card.
+    await expect(page.locator("tr[data-id]")).to_have_count(6)
+    await expect(page.locator("tr[data-id]").last).to_be_in_viewport(ratio=1)
+    await page.get_by_role("link", name="Sessions").click()
+    assert await page.locator("#sessions section", has_text=long).evaluate(
+        "e => e.scrollWidth <= e.clientWidth"
+    )
+
     await page.get_by_role("link", name="Approvals").click()
     await expect(page.locator("#view-approvals")).to_contain_text("Acme Ltd")
     await expect(page.locator("#approval-count")).to_have_text("1")

@@ -3,16 +3,11 @@
 import { api, may } from "./api.js";
 import { $, clock, el, facts, show } from "./dom.js";
 
-const STEADY_MS = 700;
-
 export const tell = (message) => show($("fault"), message ? [el("span", message)] : []);
 
 /** A button that does `work`, shows why if that fails, and has the page read again. */
 export function action(name, label, work) {
-  const made = performance.now();
   async function onclick({ currentTarget: button }) {
-    // What has just taken another's place under the pointer is not what the person meant to press.
-    if (performance.now() - made < STEADY_MS && button.closest(".approval")) return;
     button.disabled = true;
     try {
       tell(await work());

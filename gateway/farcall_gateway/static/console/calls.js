@@ -98,8 +98,8 @@ export function drawCalls(feed, chosen) {
       "tr",
       { "data-id": call.id, "aria-current": call.id === chosen },
       el("td", status(call.state)),
-      el("td", el("a", { href: `#calls/${call.id}` }, call.tool)),
-      el("td", call.session),
+      el("td", { title: call.tool }, el("a", { href: `#calls/${call.id}` }, call.tool)),
+      el("td", { title: call.session }, call.session),
       el("td", why(call), call.more > 0 && el("button", { value: call.state }, `${count(call.more)} more`)),
       el("td", ms < 10_000 ? "now" : duration(ms - (ms % 10_000))),
     );

@@ -34,7 +34,7 @@ export async function callDetail(id) {
   return el(
     "div.stack",
     el("div.line", el("h2", call.tool), status(call.state)),
-    el("p", call.why, call.state === "unknown" && " It may have run."),
+    el("p", call.why),
     late_status && el("p", `The client reported later that it ${late_status}.`),
     facts({
       Call: el("code", call.id),
