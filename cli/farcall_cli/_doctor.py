@@ -9,18 +9,20 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from farcall import Dispatcher, FarcallError, IncompatibleStore, Settings, Unavailable
+from farcall import Dispatcher, FarcallError, IncompatibleStore, Overloaded, Settings, Unavailable
 from farcall._findings import Finding
 from farcall._keys import FORMAT
 from farcall._ops.census import processes
 from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, Secret, fail, load_settings
 from farcall_cli._doctor_trip import round_trip
+from farcall_cli._operator import operator_settings
 from farcall_cli._text import visible, visible_json
 from farcall_client._connection import socket_url
 from farcall_gateway import GatewaySettings
 from farcall_gateway._verifier import fetch_keys
 
 _NEW_SECRET = "Make one with `openssl rand -hex 32`."
+_MAKE_ROOM = "Raise Redis's `maxmemory`, or lower FARCALL_EVENT_RETENTION or FARCALL_OUTCOME_RETENTION."
 _RISKS = ("may_evict", "may_lose_writes", "eviction_unknown", "persistence_unknown")
 """Too slight for a warning at every start of every process, but not for a check of the deployment."""
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z+/]*\d)[A-Za-z\d+/]{32,}")
@@ -39,7 +41,7 @@ def doctor(
     secret: Secret = None,
 ) -> None:
     """Check a deployment. Exits 1 if a promise would not hold or no call could run, and 3 without Redis."""
-    store = load_settings(Settings, redis_url=redis_url, namespace=namespace)
+    store = operator_settings(redis_url, namespace)
     if url is not None:
         try:
             socket_url(url)
@@ -73,6 +75,8 @@ async def _examine(store: Settings, given_secret: str | None, url: str | None) -
                 )
     except IncompatibleStore as error:
         findings.append(Finding("incompatible_store", "error", str(error)))
+    except Overloaded as error:
+        findings.append(Finding("overloaded", "error", f"{error} {_MAKE_ROOM}"))
     except Unavailable as error:
         message = f"{error} Check that Redis is running, and FARCALL_REDIS_URL."
         findings.append(Finding("redis_unreachable", "error", message))

@@ -10,7 +10,8 @@ from farcall import Dispatcher, Event
 from farcall._ops import calls as _calls
 from farcall._ops import census
 from farcall_cli._approvals import _table, _time, _who
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note, with_dispatcher
+from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note
+from farcall_cli._operator import as_operator
 from farcall_cli._ops_events import events, export
 from farcall_cli._text import visible, visible_json
 
@@ -28,12 +29,17 @@ def _json(value: Any) -> None:
     typer.echo(visible_json(to_jsonable_python(value)))
 
 
+def _note_if_cut(found: list[Any], limit: int) -> None:
+    if len(found) == limit:
+        note("There may be more. Raise --limit.")
+
+
 @app.command()
 def calls(
     limit: Limit = 200, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
 ) -> None:
     """Open calls, oldest first, and why each waits."""
-    found = with_dispatcher(redis_url, namespace, lambda d: _calls.open_calls(d._core, limit))
+    found = as_operator(redis_url, namespace, lambda d: _calls.open_calls(d._core, limit))
     if as_json:
         _json(found)
     elif found:
@@ -41,6 +47,7 @@ def calls(
         _table([("ID", "STATE", "SESSION", "TOOL", "WHY"), *rows])
     else:
         note("No call is open.")
+    _note_if_cut(found, limit)
 
 
 @app.command()
@@ -48,7 +55,7 @@ def show(
     call_id: CallId, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
 ) -> None:
     """One call: why it waits or how it ended, its receipt and its timeline."""
-    report = with_dispatcher(redis_url, namespace, lambda d: _calls.report(d._core, call_id))
+    report = as_operator(redis_url, namespace, lambda d: _calls.report(d._core, call_id))
     if as_json:
         return _json(report)
     call, receipt = report.call, report.receipt
@@ -56,6 +63,7 @@ def show(
         "call": call.id,
         "state": f"{call.state} ({call.reason})",
         "why": call.why,
+        "message": report.message not in call.why and report.message,
         "late result": report.late_status,
         "tool": call.tool,
         "session": call.session,
@@ -97,7 +105,7 @@ def sessions(
             await census.sessions(core, limit) if session is None else [await census.session(core, session)]
         )
 
-    found = with_dispatcher(redis_url, namespace, read)
+    found = as_operator(redis_url, namespace, read)
     if as_json:
         _json(found)
     elif found:
@@ -110,12 +118,14 @@ def sessions(
         _table(rows)
     else:
         note("No session has a client or an open call.")
+    if session is None:
+        _note_if_cut(found, limit)
 
 
 @app.command()
 def processes(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Gateways, workers, and hosts of guarded functions."""
-    found = with_dispatcher(redis_url, namespace, lambda d: census.processes(d._core))
+    found = as_operator(redis_url, namespace, lambda d: census.processes(d._core))
     rows = [
         *(("gateway", each.id, f"{each.clients} clients") for each in found.gateways),
         *(("worker", each.id, " ".join(each.agents)) for each in found.workers),
@@ -144,7 +154,7 @@ def cancel(
         outcome = await dispatcher.outcome(call_id)
         return cancelled, outcome.status.value if outcome else None
 
-    cancelled, status = with_dispatcher(redis_url, namespace, work)
+    cancelled, status = as_operator(redis_url, namespace, work)
     if as_json:
         _json({"cancelled": cancelled, "status": status})
     elif cancelled:
@@ -162,7 +172,7 @@ def disconnect(
     namespace: Namespace = None,
 ) -> None:
     """End a session's open calls and runs, and send its clients away. Their tokens stay valid."""
-    with_dispatcher(redis_url, namespace, lambda d: d.disconnect(session, by=_who(by)))
+    as_operator(redis_url, namespace, lambda d: d.disconnect(session, by=_who(by)))
     typer.echo(visible_json({"disconnected": session}) if as_json else f"Disconnected {session}.")
 
 
@@ -180,6 +190,6 @@ def erase(
         fail("Not erased: there is no terminal to ask at. Pass --yes.", Exit.USAGE)
     if not (yes or typer.confirm(f"Erase {visible(session)} for good?", err=True)):
         fail("Not erased.")
-    erased = with_dispatcher(redis_url, namespace, lambda d: d.erase(session, by=_who(by)))
+    erased = as_operator(redis_url, namespace, lambda d: d.erase(session, by=_who(by)))
     told = f"Erased {session}, with {erased} outcomes."
     typer.echo(visible_json({"erased_calls": erased}) if as_json else told)

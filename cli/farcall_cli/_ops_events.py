@@ -11,7 +11,8 @@ import typer
 from farcall import Dispatcher, Event, EventPage
 from farcall._ops.census import now_ms, recent_cursor
 from farcall_cli._approvals import _time
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note, with_dispatcher
+from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note
+from farcall_cli._operator import as_operator
 from farcall_cli._text import visible, visible_json
 
 _PAGE = 2000
@@ -47,7 +48,7 @@ def events(
                 note(_GAP)
             _print(map(_as_json if as_json else _as_line, _matching(page, wanted)))
 
-    with_dispatcher(redis_url, namespace, work)
+    as_operator(redis_url, namespace, work)
 
 
 def export(
@@ -71,7 +72,7 @@ def export(
         note(f"cursor {position}")
         return gap
 
-    if with_dispatcher(redis_url, namespace, work):
+    if as_operator(redis_url, namespace, work):
         fail(_GAP)
 
 

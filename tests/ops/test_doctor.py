@@ -62,6 +62,17 @@ async def test_a_risk_is_a_warning_which_fails_only_a_strict_check(make_stack, o
     assert codes(down, "error") == {"redis_unreachable", "jwks_unusable"}
 
 
+async def test_looking_at_a_namespace_changes_none_of_its_settings(stack, cli):
+    stack.configure(lease=7)
+    key = (await stack.dispatcher())._core.node.layout.key("settings", 0)
+    before = await stack.redis().get(key)
+    stray = {"FARCALL_DURABILITY": "replicas:1", "FARCALL_EVENT_RETENTION": "1"}
+    started = [cli.start("doctor", "--json", **stray), cli.start("ops", "events", **stray)]
+    doctor, events = [await each.ended() for each in started]
+    assert (codes(doctor, "error"), events.code) == ({"cannot_confirm"}, 0)
+    assert await stack.redis().get(key) == before
+
+
 async def test_a_round_trip_tells_a_wrong_secret_from_a_wrong_namespace(stack):
     dispatcher, gateway = await stack.dispatcher(), await stack.gateway()
     elsewhere = await stack.dispatcher(settings={"namespace": f"{stack.namespace}-other"})

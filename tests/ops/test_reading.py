@@ -9,6 +9,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from farcall import Verdict
 from farcall._ops import calls, history
 from tests.calls.tools import Counted, departed, echo
 from tests.harness import eventually
@@ -80,6 +81,27 @@ async def test_a_wait_is_told_apart_at_each_step(stack):
     await stack.client(tools={"slow": {"handler": echo, "effect": "pay"}})
     assert await reason(queued) == "tool_changed"
 
+    (before,) = [each for each in await calls.open_records(dispatcher._core.node) if each["id"] == queued]
+    await stack.raw_client(tools=["slow"])
+    assert (await calls._summarise(dispatcher._core, before)).reason == "not_claimed"
+
+
+async def test_a_call_that_waits_to_be_sent_again_is_not_shown_as_unstarted(stack):
+    stack.configure(lease=0.05)
+    dispatcher, raw = (
+        await stack.dispatcher(),
+        await stack.raw_client(tools=[{"name": "t", "retry_safe": True}]),
+    )
+    call_id = await dispatcher.submit("s1", "t")
+    await raw.expect("start")
+    await raw.close()
+
+    async def released():
+        call = (await calls.report(dispatcher._core, call_id)).call
+        return call.reason == "no_client" and call.why
+
+    assert "after the start" in await eventually(released)
+
 
 async def test_a_timeline_too_long_to_search_keeps_both_ends_and_says_so(stack, monkeypatch):
     monkeypatch.setattr(calls, "_TIMELINE_BATCHES", 1)
@@ -140,6 +162,39 @@ async def test_reading_gives_away_no_result_error_text_or_claim(stack):
         assert "private" not in text and claim not in text, path
 
 
+async def test_a_message_that_may_quote_content_reaches_the_terminal_and_no_reader(stack, cli):
+    await stack.apply_policy(POLICY)
+
+    def picky(request):
+        return Verdict("deny", request.arguments["a"]) if request.tool == "vetoed" else Verdict("allow")
+
+    typed = {"handler": echo, "input_schema": {"type": "object", "properties": {"a": {"type": "integer"}}}}
+    await stack.client(tools={"typed": typed, "vetoed": echo, "pay": echo})
+    dispatcher = await stack.dispatcher(authorizers={"picky": picky})
+    ids = [
+        await dispatcher.submit("s1", tool, {"a": "private\x1b[2J"}) for tool in ("typed", "vetoed", "pay")
+    ]
+    shown = cli.start("ops", "show", ids[1])
+    (asked,) = await dispatcher.approvals("s1")
+    await dispatcher.decide(asked.id, approved=False, digest=asked.digest, by="ana", reason="private")
+
+    http = await stack.http(token=ops_token(stack))
+    for call_id in ids:
+        assert "private" in (await dispatcher.wait(call_id)).message
+        assert "private" not in (await http.get(f"/v1/ops/calls/{call_id}")).raise_for_status().text
+    assert r"private\u001b[2J" in (await shown.ended()).out
+
+
+async def test_a_full_redis_is_still_scraped_and_the_doctor_says_what_to_do(make_stack, own_redis, shell):
+    stack = await make_stack(own_redis())
+    await (await stack.dispatcher()).call("s1", "missing")
+    http = await stack.http(token=ops_token(stack))
+    await stack.redis().config_set("maxmemory", 1)
+    assert (await scrape(http))["farcall_calls_total", "invalid", "unknown_tool"] == 1
+    verdict = await shell.run("doctor", **stack.env())
+    assert (verdict.code, "Raise Redis's `maxmemory`" in verdict.out) == (1, True)
+
+
 async def test_metrics_count_each_call_once_whichever_gateway_is_asked(stack, troubles):
     first, second = [await stack.http(g, token=ops_token(stack)) for g in (None, await stack.gateway())]
     held = Counted(held=True)
@@ -173,7 +228,7 @@ async def test_the_terminal_shows_filters_exports_and_cancels(troubles, cli):
         ("events", "--since", "600", "state=denied", "state=unknown", "--json"),
         ("export",),
         ("events", "colour=red"),
-        ("calls",),
+        ("calls", "--limit", "2"),
         ("processes", "--json"),
         ("show", troubles.unknown, "--json"),
     ]
@@ -182,6 +237,8 @@ async def test_the_terminal_shows_filters_exports_and_cancels(troubles, cli):
         await each.ended() for each in started
     ]
     assert re.search(f"{troubles.awaiting} +awaiting_approval .* Rule payments asks", waiting.out)
+    assert "There may be more" in waiting.err
+    assert "It may have run." in json.loads(ended.out)["call"]["why"]
     assert [each["clients"] for each in json.loads(running.out)["gateways"]] == [1]
     assert json.loads(ended.out)["receipt"]["client"] == "phone"
     assert "No client is connected to this session." in shown.out

@@ -21,6 +21,15 @@ Record = dict[str, Any]
 _READ_PER_PARTITION = 500
 _TIMELINE_BATCHES = 40
 _SLACK_MS = 1000
+_WORDED_BY_POLICY = (
+    "no_policy",
+    "no_rule",
+    "rule_denied",
+    "condition_failed",
+    "policy_changed",
+    "authorizer_missing",
+)
+"""Any other reason's message may quote content: it is a handler's, a schema's, an authorizer's or a person's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +48,11 @@ class CallSummary:
 
 @dataclass(frozen=True, slots=True)
 class CallReport:
-    """It has no result, and arguments only within an open approval."""
+    """It has no result. Without its payloads, it has arguments only within an open approval."""
 
     call: CallSummary
+    message: str
+    """The outcome's, which may quote content."""
     receipt: Receipt | None
     approval: Approval | None
     late_status: str | None
@@ -50,8 +61,9 @@ class CallReport:
     timeline_complete: bool
 
     def without_payloads(self) -> Self:
-        """Less what `audit_payloads` put into its events."""
-        return replace(self, timeline=[replace(each, arguments="", result="") for each in self.timeline])
+        """Less the message, and what `audit_payloads` put into its events."""
+        timeline = [replace(each, arguments="", result="") for each in self.timeline]
+        return replace(self, message="", timeline=timeline)
 
 
 async def open_records(node: Node) -> list[Record]:
@@ -96,19 +108,24 @@ async def report(core: Core, call_id: str) -> CallReport:
     timeline, complete = await _timeline(node, partition, call_id, ended_ms, moments)
 
     if outcome:
-        # A handler's own error message may quote content, as a result does.
-        why = REASONS[outcome.reason][1] if outcome.started == "yes" else outcome.message
+        why = outcome.message if outcome.reason in _WORDED_BY_POLICY else _why_ended(outcome.reason)
         names = (call_id, outcome.session, outcome.tool, outcome.receipt.caller or "")
         call = CallSummary(*names, outcome.status.value, outcome.reason, why, outcome.receipt.submitted_ms)
     elif record.get("state") in TRANSITIONS:
         call = await _summarise(core, record)
         approval = await core.grants.read(record["approval"]) if "approval" in record else None
     elif end := next((each for each in timeline if each.type == "call_ended"), None):
-        why = f"{REASONS[end.reason][1]} Its outcome is erased or past retention.".strip()
+        why = f"{_why_ended(end.reason)} Its outcome is erased or past retention.".strip()
         call = CallSummary(call_id, end.session, end.tool, end.caller, end.state, end.reason, why, moments[0])
     else:
         raise unknown_call(call_id)
-    return CallReport(call, receipt, approval, late.status.value if late else None, timeline, complete)
+    message, late_status = outcome.message if outcome else "", late.status.value if late else None
+    return CallReport(call, message, receipt, approval, late_status, timeline, complete)
+
+
+def _why_ended(reason: str) -> str:
+    status, meaning = REASONS[reason]
+    return f"{meaning} It may have run." if status == "unknown" else meaning
 
 
 async def _timeline(
@@ -145,6 +162,8 @@ async def _summarise(core: Core, call: Record) -> CallSummary:
     else:
         view = await core.views.fresh(call["session"])
         reason, why = _why_running(call, view) if "holder" in call else _why_unplaced(call, view)
+        if call["state"] == "running" and "holder" not in call:
+            why = f"Its client went away after the start, so it is to be sent again. {why}"
     facts = {name: call[name] for name in CallSummary.__dataclass_fields__.keys() - {"reason", "why"}}
     return CallSummary(reason=reason, why=why, **facts)
 
@@ -182,6 +201,9 @@ def _why_unplaced(call: Record, view: View) -> tuple[str, str]:
         connected = [each for each in connected if each.id == call["target"]]
         if not connected:
             return "no_target", f"It is aimed at client {call['target']}, which is not connected."
-    if not any(tool in each.tools for each in connected):
+    fingerprints = {each.tools[tool][0] for each in connected if tool in each.tools}
+    if not fingerprints:
         return "no_tool", f"No connected client that may run it offers {tool}."
+    if "match" not in call or call["match"] in fingerprints:  # It arrived after the record was read.
+        return "not_claimed", "A client that can run it has connected, and has not claimed it."
     return "tool_changed", f"The connected clients define {tool} otherwise than when the call was made."

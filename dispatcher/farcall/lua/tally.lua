@@ -5,6 +5,9 @@
 local BATCH, MOST_RULES, FIRST_LOOK_MS, KEPT_MS = 500, 100, 300000, 86400000
 local TYPE, AT, CALL_ID, PREVIOUS, STATE, REASON, RULE = 2, 4, 8, 18, 20, 22, 24 -- see lib/events.lua
 
+-- A full Redis lets a script go on once it has deleted, and that is when metrics are needed most.
+redis.call('DEL', PREFIX)
+
 local position = redis.call('HGET', tally_key(), 'position') or (now - FIRST_LOOK_MS) .. '-0'
 -- If events were trimmed unread, the calls that they ended would be remembered for ever.
 local trimmed = redis.call('HGET', upkeep_key(), 'trimmed')
