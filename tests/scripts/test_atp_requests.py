@@ -123,6 +123,15 @@ async def test_a_result_that_was_lost_on_its_way_is_not_called_a_failure(atp, sc
         assert (await resume(http, pause, {"__error": True, "message": message}))["result"] == status
 
 
+async def test_a_result_that_cannot_be_kept_fails_its_call(atp, script_worker):
+    await script_worker()
+    http = await atp(tools=[ECHO])
+    for result in ("half of \ud83d", 10**20):
+        pause = await execute(http, "return api.client.echo().catch((error) => error.reason)")
+        done = await http.post(f"/resume/{pause['executionId']}", content=json.dumps({"result": result}))
+        assert done.json()["result"] == "result_not_encodable"
+
+
 async def test_another_caller_cannot_reach_a_tool_without_its_metadata(stack, atp, script_worker):
     dispatcher = await stack.dispatcher()
     await script_worker()

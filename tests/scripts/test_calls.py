@@ -193,6 +193,15 @@ async def test_a_client_cannot_take_the_path_of_a_guarded_function(stack, run):
     assert [each.tool.name for each in await host.scripts.search("s1", "")] == ["balance"]
 
 
+async def test_an_argument_that_json_would_change_throws_and_makes_no_call(run):
+    done = await run("""
+        const values = [NaN, 1 / 0, new Map(), new Set(), Promise.resolve(), /x/, new Error("x"), new Uint8Array(1)];
+        return Promise.all(values.map((value) => api.client.echo({ value }).catch((error) => error.name)));
+    """)
+    assert (done.result, done.calls) == (["TypeError"] * 8, ())
+    assert (await run(r"await api.client['\ud800']()")).calls[0].status == "invalid"
+
+
 async def test_printing_a_part_of_the_api_calls_nothing(run):
     done = await run("console.log(api, api.files); return `${api.files.read}`")
     assert (done.logs, done.result, done.calls) == (("api api.files",), "api.files.read", ())

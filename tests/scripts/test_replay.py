@@ -6,6 +6,8 @@ from asyncio import to_thread
 import pytest
 
 import farcall
+from farcall._errors import Fenced
+from farcall._executions.holding import Holder
 from tests.harness import SentinelGroup, eventually
 from tests.redis.rig import Effects, hold_replication, replicated, resume_replication
 
@@ -104,6 +106,22 @@ async def test_a_worker_killed_mid_script_repeats_no_tool(stack, script_worker):
     await script_worker()
     assert (await scripts.wait("s1", execution_id)).result == [1, 2, 3, 4]
     assert sorted(steps) == [1, 2, 3, 4]
+
+
+async def test_a_frozen_worker_that_was_replaced_can_make_no_call(stack):
+    stack.configure(run_lease=1)
+    dispatcher = await stack.dispatcher()
+    await stack.raw_client(tools=["pay"])
+    holder = Holder(dispatcher._core, lambda _: None)
+    partition = dispatcher._core.node.layout.partition("s1")
+    await holder.enlist(partition)
+    execution_id = await dispatcher.scripts.submit("s1", "")
+    frozen = await holder.take(partition)
+    view = await frozen.view()
+    await eventually(lambda: holder.take(partition), what="the lease to end")
+    with pytest.raises(Fenced):
+        await frozen.call(1, view, "client.pay", "{}")
+    assert (await dispatcher.scripts.cancel("s1", execution_id)).calls == ()
 
 
 async def test_a_script_whose_journal_was_lost_fails_and_makes_no_more_calls(stack, run):

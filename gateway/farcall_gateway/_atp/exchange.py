@@ -10,6 +10,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import orjson
+
 from farcall import Approval, Progress, Unavailable, UnknownExecution
 from farcall._executions.scripts import REREAD_INTERVAL
 from farcall._executions.store import ExecutionStore, Stored
@@ -67,7 +69,9 @@ class Exchange:
         if kind == "tool" and (unclear or _NOT_DELIVERED.match(error or "")):
             await self._visit.give_up(about)
         elif kind == "tool":
-            failure = None if error is None else Failure(reason="handler_error", message=error)
+            failure = (
+                _unencodable(answer) if error is None else Failure(reason="handler_error", message=error)
+            )
             await self._visit.answer(about, answer, error=failure)
         elif kind == "service":
             if unclear and error is None:
@@ -201,6 +205,15 @@ def _asking(approval: Approval) -> Callback:
     }
     payload = {"message": f"Allow {approval.tool}? {approval.message}".strip(), "context": context}
     return {"type": "approval", "operation": "request", "payload": payload}
+
+
+def _unencodable(result: Any) -> Failure | None:
+    """JavaScript writes lone surrogates, and integers past 64 bits, without complaint."""
+    try:
+        orjson.dumps(result)
+    except orjson.JSONEncodeError as error:
+        return Failure(reason="result_not_encodable", message=f"Its result cannot be kept: {error}.")
+    return None
 
 
 def _error_in(answer: Any) -> str | None:

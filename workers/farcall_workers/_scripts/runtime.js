@@ -35,10 +35,13 @@
     }
   }
 
-  // JSON would silently make these null or {}.
+  // JSON would silently make these null, {}, or an object with a member for each byte.
+  const LOST = /^\[object (Map|Set|Promise|RegExp|Error|ArrayBuffer|DataView|\w+\d\w*Array)\]$/;
   const exact = (key, value) => {
-    const lost = typeof value === "number" ? !Number.isFinite(value) : value instanceof Map || value instanceof Set;
-    if (lost || value instanceof Promise) throw new TypeError(`${key || "The value"} is ${value}, which JSON cannot hold.`);
+    const isObject = typeof value === "object";
+    const what = isObject ? Object.prototype.toString.call(value) : value;
+    const lost = isObject ? LOST.test(what) : typeof value === "number" && !Number.isFinite(value);
+    if (lost) throw new TypeError(`${key || "The value"} is ${what}, which JSON cannot hold.`);
     return value;
   };
   const plain = (_, value) => {
@@ -74,7 +77,7 @@
         if (name === Symbol.toPrimitive) return () => ["api", ...path].join("."); // or `toString` would be called as a tool
         return typeof name !== "string" || name === "then" || name === "toJSON" ? undefined : at([...path, name]);
       },
-      apply: (_, __, [input]) => counted("tool", path.join("."), input ?? {}),
+      apply: (_, __, [input]) => counted("tool", path.join(".").toWellFormed(), input ?? {}),
     });
 
   const vectors = [];
