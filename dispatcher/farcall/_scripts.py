@@ -25,19 +25,24 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _PREFIXES = "local PREFIX, INBOXES = KEYS[1], KEYS[2] or KEYS[1]"
 
 # Setting a script up costs a third as much as a transition, so the busiest do several at a time.
-# Each one's inputs follow its partition's prefix.
+# Each one's inputs follow its partition's prefix. One that is refused, as by a full Redis, fails no other.
 _BATCH_PREFIXES = "local PREFIX, INBOXES = ARGV[1], KEYS[1]"
 _BATCH = """
 local function transition(ARGV)
 {text}
 end
+local function run(first)
+  enter(ARGV[first])
+  return transition({{ unpack(ARGV, first + 1, first + {width}) }})
+end
 assert(#ARGV % ({width} + 1) == 0, 'wrong number of inputs')
+if #ARGV == {width} + 1 then return run(1) end
 local replies = {{}}
 for first = 1, #ARGV, {width} + 1 do
-  enter(ARGV[first])
-  replies[#replies + 1] = transition({{ unpack(ARGV, first + 1, first + {width}) }})
+  local ran, reply = pcall(run, first)
+  replies[#replies + 1] = ran and reply or {{ err = type(reply) == 'table' and reply.err or tostring(reply) }}
 end
-return #replies == 1 and replies[1] or replies
+return replies
 """
 
 

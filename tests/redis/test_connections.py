@@ -101,3 +101,34 @@ def _bytes(server):
     for _, key in ipairs(redis.call('KEYS', '*')) do total = total + redis.call('MEMORY', 'USAGE', key) end
     return total"""
     return server.ask("EVAL", total, 0)
+
+
+async def test_a_refusal_fails_no_other_call_of_its_batch(own_redis, make_stack):
+    server = own_redis()
+    stack = await make_stack(server)
+    dispatcher = await stack.dispatcher()
+    await dispatcher.tools("s1")
+    call_id = await dispatcher.submit("s2", "pay", key="k")
+    await dispatcher.submit("s1", "pay")
+    server.ask("CONFIG", "SET", "maxmemory", 1)
+
+    refused, repeated = await asyncio.gather(
+        dispatcher.submit("s1", "pay"), dispatcher.submit("s2", "pay", key="k"), return_exceptions=True
+    )
+
+    assert (type(refused), repeated) == (farcall.Overloaded, call_id)
+    server.ask("CONFIG", "SET", "maxmemory", 0)
+
+
+async def test_a_batch_outlasts_a_refusal_that_passes(own_redis, make_stack):
+    server = own_redis()
+    stack = await make_stack(server)
+    dispatcher = await stack.dispatcher()
+    first = await dispatcher.submit("s1", "pay")
+    server.ask("CONFIG", "SET", "min-replicas-to-write", 1)
+
+    both = asyncio.gather(dispatcher.submit("s1", "pay"), dispatcher.submit("s1", "pay"))
+    await eventually(lambda: server.ask("INFO", "commandstats")["cmdstat_hset"]["rejected_calls"] >= 2)
+    server.ask("CONFIG", "SET", "min-replicas-to-write", 0)
+
+    assert len({first, *await both}) == 3

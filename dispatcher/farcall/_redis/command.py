@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from redis.exceptions import ResponseError
+
 from farcall._errors import FarcallError
-from farcall._redis.connections import Argument, pack_command
+from farcall._redis.connections import Argument, fault, pack_command, passes
 
 # Bounds on how long one script can keep Redis from all others.
 _BATCH_RUNS = 32
@@ -55,9 +57,16 @@ class Command:
         return [Command(self._head, self.issued).add(*run) for run in self._runs if not run[1].done()]
 
     def answer(self, value: Any) -> None:
+        """Raises a run's refusal if sending it again may cure that."""
         for (_, reply), each in zip(self._runs, value if len(self._runs) > 1 else (value,), strict=True):
-            if not reply.done():
+            if reply.done():
+                continue
+            if not isinstance(each, ResponseError):
                 reply.set_result(each)
+            elif passes(each):
+                raise each
+            else:
+                reply.set_exception(fault(each))
 
     def fail(self, error: Callable[[], FarcallError]) -> None:
         """Each gets an exception of its own, in which to put its call's id."""

@@ -155,11 +155,12 @@ class Pipe:
                 if not self._sent or passes(refusal):
                     raise
                 value, error = None, refusal
-            self._replies += 1
             if error is None:
-                self._sent.popleft().answer(value)
+                self._sent[0].answer(value)
             else:
-                self._sent.popleft().fail(partial(fault, error))
+                self._sent[0].fail(partial(fault, error))
+            self._sent.popleft()
+            self._replies += 1
 
     async def _watch(self) -> NoReturn:
         """Raise once a reply is overdue. It counts rounds, so that a pause of this process is not blamed."""
