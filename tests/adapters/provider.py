@@ -46,6 +46,7 @@ class Provider:
     def __init__(self):
         self.steps = []
         self.seen = []
+        self.cut_short = False
         self.app = FastAPI()
         for path, read, write in [
             ("chat/completions", _read_chat, _write_chat),
@@ -65,9 +66,20 @@ class Provider:
             self.seen.append(seen)
             calls = self.steps.pop(0) if self.steps else []
             calls = await calls() if callable(calls) else calls
-            return {"id": uuid.uuid4().hex, "model": "scripted"} | write(calls, f"Saw {seen.texts}")
+            response = {"id": uuid.uuid4().hex, "model": "scripted"} | write(calls, f"Saw {seen.texts}")
+            return _cut_short(response) if calls and self.cut_short else response
 
         return route
+
+
+def _cut_short(response):
+    """It ends just before the last call's arguments."""
+    if "choices" in response:
+        response["choices"][0]["finish_reason"] = "length"
+        response["choices"][0]["message"]["tool_calls"][-1]["function"]["arguments"] = ""
+    else:
+        response["stop_reason"], response["content"][-1]["input"] = "max_tokens", {}
+    return response
 
 
 def _check(seen):

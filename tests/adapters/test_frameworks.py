@@ -135,3 +135,18 @@ async def test_cancelling_the_agent_cancels_its_call(name, stack, model, make_lo
     await asyncio.wait_for(stopped.wait(), PATIENCE)
     with pytest.raises(asyncio.CancelledError):
         await run
+
+
+@pytest.mark.parametrize("name", ["pydantic-ai", "langchain-openai", "langchain-anthropic", "agents-chat"])
+async def test_a_call_that_was_cut_short_does_not_run(name, stack, model, make_loop):
+    runs = []
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    await stack.client(
+        tools={"pay": {"handler": lambda given, _: runs.append(given), "input_schema": schema}}
+    )
+    model.steps, model.cut_short = [[("c1", "pay", {"n": 1}), ("c2", "pay", {"n": 2})]], True
+
+    await make_loop(name).run()
+
+    assert runs == [{"n": 1}]
+    assert "did not run" in model.seen[-1].texts[1]

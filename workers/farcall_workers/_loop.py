@@ -16,6 +16,7 @@ from farcall._chat_events import ClientCall
 from farcall._runs import HeldRun
 from farcall._tool_names import model_names
 from farcall.adapters._bridge import Definition
+from farcall.adapters.pydantic_ai import _ends_inside_a_call
 from farcall_workers import _history
 from farcall_workers._agent import CURRENT_RUN, RUN_CODE, SEARCH_TOOLS, Agent, RunContext, ServerTool
 from farcall_workers._asking import ModelFailed, ask, load_model
@@ -161,12 +162,6 @@ async def _together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
                 group.create_task(each)
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-
-
-def _ends_inside_a_call(response: ModelResponse) -> bool:
-    """Such a call may still look whole: arguments that were never begun count as `{}`."""
-    cut = response.finish_reason in ("length", "content_filter", "error")
-    return cut and isinstance(response.parts[-1], ToolCallPart)
 
 
 def _repeatable(response: ModelResponse, run: HeldRun) -> ModelResponse:

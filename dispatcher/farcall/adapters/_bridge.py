@@ -68,6 +68,10 @@ class Reply:
         return cls(outcome.for_model(), outcome.status is not Status.SUCCEEDED, images, outcome.call_id)
 
 
+CUT_SHORT = Reply("The response was cut short inside this call. The tool did not run.")
+"""Half-written arguments may still read as an object, and pass the schema."""
+
+
 class Bridge:
     def __init__(self, dispatcher: Dispatcher, options: AdapterOptions) -> None:
         if unknown := options.keys() - AdapterOptions.__optional_keys__:

@@ -8,12 +8,10 @@ from pydantic import BaseModel
 from farcall._dispatcher import Dispatcher
 from farcall._errors import InvalidRequest
 from farcall._submission import Arguments
-from farcall.adapters._bridge import AdapterOptions, Bridge, Definition, Reply, call_key, together
+from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, Definition, Reply, call_key, together
 
 Saved = Mapping[str, Any]
 """A response as JSON values, as the API sent it or as `model_dump()` gives it."""
-
-_CUT = Reply("The response was cut short inside this call. The tool did not run.")
 
 
 class ModelCall(NamedTuple):
@@ -42,9 +40,8 @@ class PlainTools:
     async def _answer(self, step: str | None, calls: list[ModelCall], cut: bool) -> list[tuple[str, Reply]]:
         """Each call's id and reply, in the model's order. With `cut`, the response ended inside the last."""
         if cut and calls:
-            # Half-written arguments may still read as an object, and pass the schema.
             *whole, last = calls
-            unmade = [] if last.name in self._own else [(last.id, _CUT)]
+            unmade = [] if last.name in self._own else [(last.id, CUT_SHORT)]
             return await self._answer(step, whole, False) + unmade
         # The position is in the key because some models give one id to several calls of a step.
         ours = [(position, call) for position, call in enumerate(calls) if call.name not in self._own]

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from farcall._dispatcher import Dispatcher
 from farcall._extras import require
-from farcall.adapters._bridge import AdapterOptions, Bridge, base64_of, call_key, caption
+from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, base64_of, call_key, caption
 
 require("langchain", "langchain")
 
@@ -17,6 +17,8 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 __all__ = ["FarcallMiddleware"]
+
+_CUT = ("length", "content_filter", "incomplete", "max_tokens", "model_context_window_exceeded", "refusal")
 
 
 class FarcallMiddleware(AgentMiddleware[Any, Any]):
@@ -65,7 +67,10 @@ class FarcallMiddleware(AgentMiddleware[Any, Any]):
         bridge = self._bridge
         if not (await bridge.real_name(session, call["name"]) or await bridge.was_called(session, key)):
             return await handler(request)
-        reply = await bridge.call(session, call["name"], call["args"], key)
+        if _was_cut_short(response) and response.tool_calls[-1]["id"] == call["id"]:
+            reply = CUT_SHORT
+        else:
+            reply = await bridge.call(session, call["name"], call["args"], key)
         images = [
             {"type": "image", "base64": base64_of(each), "mime_type": each.media_type}
             for each in reply.images
@@ -77,6 +82,12 @@ class FarcallMiddleware(AgentMiddleware[Any, Any]):
             status="error" if reply.is_error else "success",
             artifact={"farcall_call_id": reply.call_id, "farcall_images": images},
         )
+
+
+def _was_cut_short(response: AIMessage) -> bool:
+    """LangChain passes on each provider's own word for it."""
+    said = response.response_metadata
+    return any(str(said.get(name)).lower() in _CUT for name in ("finish_reason", "stop_reason", "status"))
 
 
 def _with_images(messages: Sequence[AnyMessage]) -> Iterator[AnyMessage]:

@@ -18,6 +18,8 @@ from agents.tool_context import ToolContext
 
 __all__ = ["farcall_tools", "images_as_user_messages"]
 
+_NO_ARGUMENTS = "This call ended before its arguments. The tool did not run. To pass none, write {}."
+
 
 async def farcall_tools(
     dispatcher: Dispatcher, session: str, *, own: Sequence[Tool] = (), **options: Unpack[AdapterOptions]
@@ -29,6 +31,9 @@ async def farcall_tools(
         name = definition.name
 
         async def invoke(context: ToolContext[Any], arguments: str) -> object:
+            # The SDK does not say why a response ended. Any other cut leaves arguments that are not JSON.
+            if not arguments.strip() and definition.schema.get("properties"):
+                return _NO_ARGUMENTS
             reply = await bridge.call(session, name, arguments, _key(context, name))
             images = [ToolOutputImage(image_url=data_url(each)) for each in reply.images]
             return [ToolOutputText(text=reply.text), *images] if images else reply.text

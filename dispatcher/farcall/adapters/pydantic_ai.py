@@ -8,11 +8,11 @@ from typing import Any, Generic, Unpack
 
 from farcall._dispatcher import Dispatcher
 from farcall._extras import require
-from farcall.adapters._bridge import AdapterOptions, Bridge, Definition, call_key
+from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, Definition, call_key
 
 require("pydantic-ai", "pydantic_ai")
 
-from pydantic_ai import BinaryContent, ModelResponse, RunContext, ToolDefinition, ToolReturn
+from pydantic_ai import BinaryContent, ModelResponse, RunContext, ToolCallPart, ToolDefinition, ToolReturn
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
@@ -68,6 +68,12 @@ class FarcallToolset(AbstractToolset[AgentDepsT], Generic[AgentDepsT]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[AgentDepsT], tool: ToolsetTool[AgentDepsT]
     ) -> Any:
         response = next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
+        if (
+            response
+            and _ends_inside_a_call(response)
+            and response.tool_calls[-1].tool_call_id == ctx.tool_call_id
+        ):
+            raise ToolFailed(CUT_SHORT.text)
         key = _key(response, ctx.tool_call_id, name) if response else None
         reply = await self._bridge.call(self._session(ctx), name, tool_args, key)
         if reply.is_error:
@@ -75,6 +81,12 @@ class FarcallToolset(AbstractToolset[AgentDepsT], Generic[AgentDepsT]):
         images = [BinaryContent(each.data, media_type=each.media_type) for each in reply.images]
         value = [reply.text, *images] if images else reply.text
         return ToolReturn(value, metadata={"farcall_call_id": reply.call_id})
+
+
+def _ends_inside_a_call(response: ModelResponse) -> bool:
+    """Such a call may still look whole: arguments that were never begun count as `{}`."""
+    cut = response.finish_reason in ("length", "content_filter", "error")
+    return cut and isinstance(response.parts[-1], ToolCallPart)
 
 
 def _key(response: ModelResponse, model_call_id: str | None, name: str) -> str:
