@@ -174,3 +174,25 @@ async def test_under_strict_durability_nobody_hears_that_a_call_did_not_start_un
     await raw.finish(await raw.take(call_id=call_id))
     done = await asyncio.wait_for(dispatcher.scripts.wait("s1", execution_id), 30)
     assert (done.result, effects) == ("paid", {})
+
+
+async def test_a_partition_that_is_away_holds_up_no_other(stack, script_worker, monkeypatch):
+    dispatcher = await stack.dispatcher()
+    scripts, partition_of = dispatcher.scripts, dispatcher._core.node.layout.partition
+    take, stuck, back = Holder.take, asyncio.Event(), asyncio.Event()
+
+    async def take_unless_away(holder, partition):
+        if partition == partition_of("s1"):
+            stuck.set()
+            await back.wait()
+        return await take(holder, partition)
+
+    monkeypatch.setattr(Holder, "take", take_unless_away)
+    await script_worker()
+    waiting = await scripts.submit("s1", "return 1")
+    await eventually(stuck.is_set)
+    other = next(each for each in map("s{}".format, range(100)) if partition_of(each) != partition_of("s1"))
+
+    assert (await scripts.run(other, "return 2")).result == 2
+    back.set()
+    assert (await scripts.wait("s1", waiting)).result == 1

@@ -18,6 +18,7 @@ from farcall_workers._settings import WorkerSettings
 log = get_logger("farcall.worker")
 
 _SWEEP_INTERVAL = 0.5
+_TAKE_PATIENCE = 0.1
 _RELEASE_TIMEOUT = 2.0
 
 
@@ -37,15 +38,21 @@ class ScriptWorker:
         self.dispatcher = dispatcher or Dispatcher(settings=self.settings)
         self._sandboxes = Sandboxes(self.settings.script_memory_bytes)
         self._exits = AsyncExitStack()
+        self._services = Tasks()
         self._running = Tasks()
         self._due: dict[int, None] = {}
         """The partitions to look in, in turn."""
+        self._taking: set[int] = set()
         self._changed = asyncio.Event()
 
     @property
     def busy(self) -> int:
         """How many sandboxes hold a script."""
         return len(self._running)
+
+    @property
+    def _has_room(self) -> bool:
+        return self.busy < self.settings.script_slots
 
     async def warm(self) -> None:
         """Have a sandbox ready. The first on a machine takes seconds, since it compiles the engine."""
@@ -58,10 +65,10 @@ class ScriptWorker:
             self._holder = Holder(self.dispatcher._core, self._wake)
             await asyncio.gather(*map(self._holder.enlist, self._holder.partitions))
             exits.push_async_callback(self._running.close)
-            services = Tasks()
-            exits.push_async_callback(services.close)
-            services.spawn(self._take())
-            services.spawn(self._sweep())
+            exits.push_async_callback(self._services.close)
+            self._taking = set()
+            self._services.spawn(self._take())
+            self._services.spawn(self._sweep())
             self._exits = exits.pop_all()
         log.info("scripts_ready", slots=self.settings.script_slots)
         return self
@@ -79,7 +86,7 @@ class ScriptWorker:
             await asyncio.sleep(_SWEEP_INTERVAL)
             for partition in self._holder.partitions:
                 self._wake(partition)
-            if self.busy >= self.settings.script_slots:
+            if not self._has_room:
                 await asyncio.gather(
                     *map(self._holder.enlist, self._holder.partitions), return_exceptions=True
                 )
@@ -88,15 +95,27 @@ class ScriptWorker:
         while True:
             await self._changed.wait()
             self._changed.clear()
-            while self._due and self.busy < self.settings.script_slots:
-                partition = next(iter(self._due))
-                del self._due[partition]
-                with suppress(FarcallError):  # Redis is away. The sweep comes round again.
-                    if held := await self._holder.take(partition):
-                        self._running.spawn(self._advance(held)).add_done_callback(
-                            lambda _: self._changed.set()
-                        )
-                        self._wake(partition)
+            while self._has_room and (ready := [each for each in self._due if each not in self._taking]):
+                del self._due[ready[0]]
+                self._taking.add(ready[0])
+                # One at a time, so as to take no more than there are slots. But a shard that is down must not
+                # hold up the others.
+                await asyncio.wait([self._services.spawn(self._take_from(ready[0]))], timeout=_TAKE_PATIENCE)
+
+    async def _take_from(self, partition: int) -> None:
+        try:
+            held = await self._holder.take(partition)
+            if held and self._has_room:
+                self._running.spawn(self._advance(held)).add_done_callback(lambda _: self._changed.set())
+                self._wake(partition)
+            elif held:  # The answer came late, and the slots have gone.
+                self._holder.forget(held)
+                await held.release()
+        except FarcallError:
+            pass  # Redis is away. The sweep comes round again.
+        finally:
+            self._taking.remove(partition)
+            self._changed.set()
 
     async def _advance(self, held: HeldExecution) -> None:
         try:
