@@ -24,18 +24,28 @@ class Alias:
         digest = sha256(ascii((session, by, name)).encode()).hexdigest()[:32]
         self._key = node.layout.key("alias", self._partition, digest=digest)
 
+    async def is_cancelled(self) -> bool:
+        """Ask before submitting: a call can start before `bind` would cancel it."""
+        return await self._read() == _CANCELLED
+
     async def bind(self, call_id: str) -> None:
         """Name the call. If its cancellation came first, cancel it."""
         if await self._swap(call_id, MAX_TIMEOUT) == _CANCELLED:
             await self._cancel(call_id)
 
     async def cancel(self) -> None:
-        earlier = await self._swap(_CANCELLED, _CANCELLED_SECONDS)
+        # A bound name is only read: a full Redis takes no write, and a repeat after a fault must find the call.
+        earlier = await self._read() or await self._swap(_CANCELLED, _CANCELLED_SECONDS)
         if earlier is not None and earlier != _CANCELLED:
             await self._cancel(earlier.decode())
+            await self.release()
 
     async def release(self) -> None:
         await self._node.command(self._partition, "DEL", self._key)
+
+    async def _read(self) -> bytes | None:
+        value: bytes | None = await self._node.command(self._partition, "GET", self._key)
+        return value
 
     async def _swap(self, value: Argument, seconds: int) -> bytes | None:
         command = ("SET", self._key, value, "EX", seconds, "GET")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from farcall import Overloaded
+from farcall import Overloaded, Unavailable
 from tests.harness import eventually
 
 HEADERS = {
@@ -84,13 +84,68 @@ async def test_a_request_id_that_comes_again_is_a_new_call_and_leaves_no_key(sta
     await eventually(gone)
 
 
-async def test_a_cancellation_holds_if_it_comes_first_but_only_from_the_same_caller(stack, post, runs):
-    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
-    dispatcher = await stack.dispatcher()
+async def test_a_cancellation_that_overtakes_its_request_starts_nothing(stack, post):
+    runs = []
+    tool = {"handler": lambda arguments, call: runs.append(arguments), "retry_safe": True}
+    await stack.client(tools={"look": tool})  # Submitting alone would start it.
     assert (await post(cancel(1))).status_code == 202
+    result = (await post(call('{"name": "look"}'))).json()["result"]
+    assert result["isError"] and result["_meta"]["farcall/outcome"]["started"] == "no"
+    await post(call('{"name": "look", "arguments": {"n": 2}}', id=2))
+    assert runs == [{"n": 2}]
+
+
+async def test_a_cancellation_holds_if_it_comes_while_its_call_is_submitted(
+    stack, rotation, post, monkeypatch
+):
+    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
+    await stack.raw_client(tools=["pay"])
+    dispatcher = rotation.gateways[0].gateway.dispatcher
+    submit = dispatcher.submit
+
+    async def overtaken(*arguments, **options):
+        await post(cancel(1))
+        return await submit(*arguments, **options)
+
+    monkeypatch.setattr(dispatcher, "submit", overtaken)
     result = (await post(call('{"name": "pay"}'))).json()["result"]
     assert result["_meta"]["farcall/outcome"]["status"] == "cancelled"
 
+
+async def test_a_waiting_call_can_be_cancelled_on_a_full_redis(make_stack, own_redis):
+    pytest.importorskip("mcp")
+    stack = await make_stack(own_redis())
+    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
+    await stack.raw_client(tools=["pay"])
+    http, redis = await stack.http(token=stack.token(scopes=["call"])), stack.redis()
+    calling = asyncio.create_task(http.post("/v1/mcp", content=call('{"name": "pay"}'), headers=HEADERS))
+    await eventually(lambda: redis.keys(f"{stack.namespace}*:alias:*"))
+    await redis.config_set("maxmemory", 1)
+    assert (await http.post("/v1/mcp", content=cancel(1), headers=HEADERS)).status_code == 202
+    assert (await calling).json()["result"]["_meta"]["farcall/outcome"]["status"] == "cancelled"
+
+
+async def test_a_cancellation_that_failed_can_be_sent_again(stack, rotation, post, monkeypatch):
+    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
+    await stack.raw_client(tools=["pay"])
+    dispatcher, redis = await stack.dispatcher(), stack.redis()
+    calling = asyncio.create_task(post(call('{"name": "pay"}')))
+    await eventually(lambda: redis.keys(f"{stack.namespace}*:alias:*"))
+
+    async def away(*_, **__):
+        raise Unavailable("Redis is out of reach.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rotation.gateways[1].gateway.dispatcher, "cancel", away)
+        assert (await post(cancel(1))).status_code == 503
+    assert (await post(cancel(1))).status_code == 202
+    assert await dispatcher.approvals(stack.session) == []
+    assert (await calling).json()["result"]["_meta"]["farcall/outcome"]["status"] == "cancelled"
+
+
+async def test_only_the_same_caller_can_cancel(stack, post, runs):
+    await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
+    dispatcher = await stack.dispatcher()
     calling = asyncio.create_task(post(call('{"name": "pay"}', id=2)))
     [approval] = await eventually(lambda: dispatcher.approvals(stack.session))
     await post(cancel(2), Authorization=f"Bearer {stack.token(user='bo', scopes=['call'])}")
@@ -152,11 +207,11 @@ async def test_before_2026_a_dropped_connection_leaves_its_call_open(stack, rota
     assert (await dispatcher.wait(approval.call_id)).status == "succeeded"
 
 
-@pytest.mark.parametrize("limit", ["rate", "open requests"])
+@pytest.mark.parametrize("limit", ["session_frames", "session_requests", "gateway_connections"])
 async def test_a_cancellation_holds_in_a_session_that_is_past_its_limit(stack, runs, limit):
     await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
     dispatcher = await stack.dispatcher()
-    gateway = await stack.gateway(**{"session_frames": 1} if limit == "rate" else {"session_requests": 1})
+    gateway = await stack.gateway(**{limit: 1})
     http = await stack.http(gateway, token=stack.token(scopes=["call"]))
 
     def post(body):

@@ -22,6 +22,10 @@ _DRAIN_GRACE = 3
 _UNSENT_REPORTS = 32
 
 
+class RequestCancelled(FarcallError):
+    code = "request_cancelled"
+
+
 async def call_tool(context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
     caller = caller_of(context)
     last_words = caller.services.core.last_words
@@ -65,13 +69,16 @@ async def _submit(caller: Caller, name: str, key: str | None, request_id: object
     dispatcher, session, user = caller.services.dispatcher, caller.session, caller.who.user
     if caller.params.get("name") != name:  # The SDK keeps the last of a repeated key, and farcall none.
         return InvalidRequest("The request repeats a key, so it can be read in two ways.")
+    alias = caller.alias(request_id)
     try:
+        if alias and await alias.is_cancelled():
+            return RequestCancelled("The request's cancellation came before it.")
         tool = await Bridge(dispatcher, {}).resolve(session, name) or await _departed(caller, name, key)
         arguments = caller.params.get("arguments")
         call_id = await dispatcher.submit(session, tool, arguments, key=key, caller=user, user=user)
     except FarcallError as error:
         return error
-    if alias := caller.alias(request_id):
+    if alias:
         with suppress(FarcallError):  # The call exists, so its wait must report on it.
             await alias.bind(call_id)
     return call_id
