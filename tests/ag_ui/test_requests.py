@@ -172,6 +172,41 @@ async def test_an_interrupt_hides_no_character(rig, post):
     assert shown.replace("é", "", 1).isascii() and "é" in shown and json.loads(shown) == arguments
 
 
+async def test_a_tools_consent_message_cannot_reorder_what_follows_it(rig, post):
+    rig.model.respond = calling(call("echo"))
+    consent = {"message": "May I?\nReally?\u202e\x1b[8m"}
+    [interrupt] = (await post(tools=[TOOLS[0] | {"metadata": {"farcall": {"consent": consent}}}])).interrupts
+    assert interrupt["message"] == "May I?\nReally?\\u202e\\u001b[8m\nRun echo with {}?"
+
+
+async def test_an_advertised_tool_never_runs_a_function_on_the_server(rig, post):
+    runs = []
+
+    @(await rig.dispatcher()).guarded()
+    def echo() -> None:
+        runs.append("server")
+
+    async def is_hosted():
+        return await (await rig.dispatcher()).tools(rig.session)
+
+    await eventually(is_hosted)
+    rig.model.respond = calling(call("echo"))
+    reply = await post()
+    assert reply.status == 400 and "'echo' is refused" in reply.last["message"]
+    assert (runs, await rig.said()) == ([], [])
+
+
+async def test_a_result_that_is_refused_for_overload_can_be_sent_again(rig, post):
+    rig.model.respond = calling(call("echo"))
+    [name] = (await post()).calls
+    full = await rig.stack.gateway(gateway_connections=1)
+    await rig.stack.raw_socket(full)
+    http = await rig.stack.http(full, token=rig.stack.token(scopes=SCOPES))
+    assert (await http.post(PATH, json=body(result(name)))).status_code == 429
+    assert await outcome(rig, name) is None
+    assert (await post(result(name))).text == "Done."
+
+
 async def test_an_error_with_no_words_is_still_a_failure(rig, post):
     rig.model.respond = calling(call("echo"))
     [name] = (await post()).calls

@@ -74,10 +74,11 @@ _PAYLOAD_SCHEMA = Payload.model_json_schema()
 def interrupt(approval: Approval, run_id: str) -> Interrupt:
     # Many front ends show only the message, so it says what would run. Escapes make hidden characters visible.
     arguments = visible(orjson.dumps(approval.arguments).decode())
+    question = "\n".join(map(visible, approval.message.split("\n")))
     return Interrupt(
         id=str(InterruptName(approval.id, run_id, approval.digest)),
         reason="confirmation",  # `tool_call` would need the call to have been sent
-        message=f"{approval.message}\nRun {approval.tool} with {arguments}?".lstrip(),
+        message=f"{question}\nRun {approval.tool} with {arguments}?".lstrip(),
         response_schema=_PAYLOAD_SCHEMA,
         expires_at=datetime.fromtimestamp(approval.expires_ms / 1000, UTC).isoformat(timespec="milliseconds"),
         metadata={"farcall": approval.model_dump(mode="json")},
