@@ -14,6 +14,7 @@ RETURNED = {
     "false": False,
     "[]": [],
     "{}": {},
+    "[2 ** 53 - 1, 2 ** 60, 2 ** 64]": [2**53 - 1, 1152921504606847000, 2.0**64],
     "{ a: undefined, b: [undefined] }": {"b": [None]},
     "new Date(0)": "1970-01-01T00:00:00.000Z",
     "new (class { x = 1 })()": {"x": 1},
@@ -55,7 +56,10 @@ async def evaluate(stack, site, transport):
     return evaluate
 
 
-async def test_values_stay_distinct_or_fail_with_the_cause(site, evaluate):
+async def test_values_stay_distinct_or_fail_with_the_cause(stack, site, evaluate):
+    dispatcher = await stack.dispatcher()
+    for arguments in ({"n": float("nan")}, '{"n": Infinity}'):
+        assert (await dispatcher.call(stack.session, "effect", arguments)).status == "invalid"
     for source, cause in NOT_ENCODABLE.items():
         outcome = await evaluate(f"return {source}")
         assert (outcome.status, outcome.reason) == ("failed", "result_not_encodable"), source
@@ -68,7 +72,7 @@ async def test_values_stay_distinct_or_fail_with_the_cause(site, evaluate):
         outcome = await evaluate(f"return {source}")
         assert (outcome.status, repr(outcome.result)) == ("succeeded", repr(value)), source
         assert outcome.for_model()
-    assert site.found("error") == []
+    assert (site.effects(), site.found("error")) == (0, [])
 
 
 async def test_a_png_keeps_its_bytes_and_one_byte_too_many_fails(evaluate):
