@@ -10,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-SIZES = {"wide": {"width": 1200, "height": 860}, "narrow": {"width": 390, "height": 844}}
+SIZES = {"wide": {"width": 1200, "height": 940}, "narrow": {"width": 390, "height": 844}}
 
 
 def stage(page):
@@ -20,8 +20,10 @@ def stage(page):
             page.get_by_label("Arguments").fill(arguments)
         page.get_by_role("button", name="Call tool").click()
 
-    call("calculate")
-    page.get_by_text("succeeded").first.wait_for()
+    page.get_by_label("Your message").fill("What is (19.5 + 4.5) * 7 / 4?")
+    page.get_by_role("button", name="Send", exact=True).click()
+    page.get_by_role("log").get_by_text('{"value":42}').last.wait_for()
+    page.get_by_text("(19.5 + 4.5) * 7 / 4 =").wait_for()
     call("get_location")
     page.get_by_role("button", name="Allow", exact=True).click()
     page.get_by_text("Shared, to about").wait_for()
@@ -29,6 +31,7 @@ def stage(page):
     page.get_by_text('"previous":""').wait_for()
     call("send_message")
     page.get_by_role("button", name="Approve", disabled=False).wait_for()
+    page.mouse.move(0, 0)
     page.evaluate("scrollTo(0, 0)")
 
 
