@@ -77,6 +77,13 @@ async def test_a_reader_gets_no_buttons_and_another_token_gets_no_data(stack, co
     await expect(page.locator("#approval-count")).to_have_text("1")
     assert await page.locator("#view-approvals button").count() == 0
 
+    await page.route("**/v1/ops/policy", lambda route: route.fulfill(status=502))
+    await page.get_by_role("link", name="Policy").click()
+    await expect(page.locator("#connection")).to_contain_text("HTTP 502")
+    for _ in range(2):  # The second is asked for only once the first has been shown.
+        await page.wait_for_event("request", lambda request: "/ops/events" in request.url)
+    assert "HTTP 502" in await page.locator("#connection").text_content()
+
     await page.evaluate(
         "t => sessionStorage.setItem('farcall-console-token', t)", stack.token(expires_in=-60)
     )

@@ -18,6 +18,8 @@ const NAMES = ["calls", "approvals", "sessions", "processes", "policy"];
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 let feed = new Feed();
 let readings = 0;
+/** Whether the last reading failed. The events alone do not make the page live. */
+let isStale = false;
 
 function place() {
   const [view, id] = location.hash.slice(1).split("/");
@@ -61,7 +63,7 @@ async function follow() {
       feed.isCurrent ||= behind < GIVE_UP_MS;
       cursor = page.cursor;
       if (behind > READ_MS) connection("behind", `${duration(behind)} behind`);
-      else connection("connected", "Live");
+      else if (!isStale) connection("connected", "Live");
       if (!behind || performance.now() - drawn > FOLLOW_MS) {
         draw();
         drawn = performance.now();
@@ -82,8 +84,10 @@ async function read() {
     const [nodes] = await Promise.all(view === "calls" ? [callDetail(id), readOpenCalls()] : [views[view](approvals)]);
     if (reading !== readings) return; // a newer reading has begun
     show($({ calls: "detail", sessions: "sessions" }[view] ?? `view-${view}`), nodes);
+    isStale = false;
     draw();
   } catch (error) {
+    isStale = true;
     failed(error);
   }
 }
