@@ -70,9 +70,9 @@ async def _examine(store: Settings, given_secret: str | None, url: str | None) -
             if url and secret:
                 findings += await round_trip(dispatcher, url, secret)
             elif url:
-                findings.append(
-                    Finding("no_round_trip", "error", "A round trip needs FARCALL_SECRET. Set it.")
-                )
+                unread = any(each.code == "bad_setting" for each in about_tokens)
+                fix = "Correct each bad setting first." if unread else "Set FARCALL_SECRET."
+                findings.append(Finding("no_round_trip", "error", f"The round trip has no token. {fix}"))
     except IncompatibleStore as error:
         findings.append(Finding("incompatible_store", "error", str(error)))
     except Overloaded as error:

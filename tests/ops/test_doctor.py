@@ -53,13 +53,15 @@ async def test_a_risk_is_a_warning_which_fails_only_a_strict_check(make_stack, o
         shell.start("doctor", "--json", **stack.env(jwks_url=keys)),
         shell.start("doctor", "--strict", **stack.env(jwks_url=keys)),
         shell.start("doctor", "--json", **stack.env(jwks_url=f"{keys}/moved") | nowhere),
+        shell.start("doctor", "--url", keys, **stack.env(other_secrets="short")),
     ]
-    lenient, strict, down = [await each.ended() for each in started]
+    lenient, strict, down, misset = [await each.ended() for each in started]
 
     assert (lenient.code, strict.code, down.code) == (0, 1, 3)
     assert codes(lenient, "warning") == {"may_evict", "may_lose_writes", "no_gateway", "no_issuer"}
     assert codes(lenient, "note") == {"version", "format", "policy", "secret", "jwks"}
     assert codes(down, "error") == {"redis_unreachable", "jwks_unusable"}
+    assert "Correct each bad setting" in misset.out and "Set FARCALL_SECRET" not in misset.out
 
 
 async def test_looking_at_a_namespace_changes_none_of_its_settings(stack, cli):
