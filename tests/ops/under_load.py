@@ -5,9 +5,12 @@ python -m tests.ops.under_load [--rate 1100] [--seconds 60] [--screenshot docs/i
 
 import argparse
 import asyncio
+import contextlib
+import io
 import itertools
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -102,7 +105,7 @@ async def measure(stack, context, options):
     if options.screenshot:
         await row(page, made.awaiting).click()
         await expect(page.get_by_role("button", name="Approve")).to_be_visible()
-        await page.screenshot(path=options.screenshot)
+        await page.screenshot(path=options.screenshot, animations="disabled")
 
     before, began = load.outcomes.total(), time.monotonic()
     for name in (*GATEWAYS, *WORKERS):
@@ -120,16 +123,18 @@ async def measure(stack, context, options):
 async def main(options):
     expect.set_options(timeout=30_000)
     with tempfile.TemporaryDirectory() as directory:
-        stack = Stack(SimpleNamespace(url=None), Path(directory))
+        stack, logs = Stack(SimpleNamespace(url=None), Path(directory)), sys.stderr
         async with async_playwright() as driver:
             browser = await driver.chromium.launch(executable_path=shutil.which("chromium"))
             try:
                 await measure(
                     stack, await browser.new_context(viewport={"width": 1360, "height": 820}), options
                 )
+                logs = io.StringIO()  # Closing prints them, which would bury the figures.
             finally:
                 await browser.close()
-                await stack.close()
+                with contextlib.redirect_stdout(logs):
+                    await stack.close()
 
 
 if __name__ == "__main__":
