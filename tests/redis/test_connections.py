@@ -128,7 +128,21 @@ async def test_a_batch_outlasts_a_refusal_that_passes(own_redis, make_stack):
     server.ask("CONFIG", "SET", "min-replicas-to-write", 1)
 
     both = asyncio.gather(dispatcher.submit("s1", "pay"), dispatcher.submit("s1", "pay"))
-    await eventually(lambda: server.ask("INFO", "commandstats")["cmdstat_hset"]["rejected_calls"] >= 2)
+    await eventually(lambda: server.ask("INFO", "commandstats")["cmdstat_rpush"]["rejected_calls"] >= 2)
     server.ask("CONFIG", "SET", "min-replicas-to-write", 0)
 
     assert len({first, *await both}) == 3
+
+
+async def test_a_running_call_can_be_cancelled_on_a_full_redis(own_redis, make_stack):
+    server = own_redis()
+    stack = await make_stack(server)
+    dispatcher, raw = await stack.dispatcher(), await stack.raw_client(tools=["pay"])
+    call_id = await dispatcher.submit("s1", "pay")
+    await raw.take()
+    server.ask("CONFIG", "SET", "maxmemory", 1)
+
+    await dispatcher.cancel(call_id)
+
+    assert (await raw.expect("cancel"))["call_id"] == call_id
+    server.ask("CONFIG", "SET", "maxmemory", 0)

@@ -15,6 +15,7 @@ local function cancel(call, by)
   end
 
   if not call.cancelled then
+    redis.call('ZREM', due_key(), call.id) -- Deleting first lets a full Redis go on with the script.
     call.cancelled, call.deadline_ms = true, math.min(call.deadline_ms, now + setting('cancel_grace_ms'))
     emit('cancel_requested', call, { by = by })
     schedule(call, setting('recheck_interval_ms'))
