@@ -10,7 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from farcall import Dispatcher, FarcallError, IncompatibleStore, Overloaded, Settings, Unavailable
-from farcall._findings import Finding
+from farcall._findings import MAKE_ROOM, Finding
 from farcall._keys import FORMAT
 from farcall._ops.census import processes
 from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, Secret, fail, load_settings
@@ -22,7 +22,6 @@ from farcall_gateway import GatewaySettings
 from farcall_gateway._verifier import fetch_keys
 
 _NEW_SECRET = "Make one with `openssl rand -hex 32`."
-_MAKE_ROOM = "Raise Redis's `maxmemory`, or lower FARCALL_EVENT_RETENTION or FARCALL_OUTCOME_RETENTION."
 _RISKS = ("may_evict", "may_lose_writes", "eviction_unknown", "persistence_unknown")
 """Too slight for a warning at every start of every process, but not for a check of the deployment."""
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z+/]*\d)[A-Za-z\d+/]{32,}")
@@ -76,7 +75,7 @@ async def _examine(store: Settings, given_secret: str | None, url: str | None) -
     except IncompatibleStore as error:
         findings.append(Finding("incompatible_store", "error", str(error)))
     except Overloaded as error:
-        findings.append(Finding("overloaded", "error", f"{error} {_MAKE_ROOM}"))
+        findings.append(Finding("overloaded", "error", f"{error} {MAKE_ROOM}"))
     except Unavailable as error:
         message = f"{error} Check that Redis is running, and FARCALL_REDIS_URL."
         findings.append(Finding("redis_unreachable", "error", message))

@@ -6,6 +6,8 @@ from typing import Literal
 from farcall._redis.confirmer import Durability
 from farcall._redis.server import Server, syncs_every_write
 
+MAKE_ROOM = "Raise Redis's `maxmemory`, or lower FARCALL_EVENT_RETENTION or FARCALL_OUTCOME_RETENTION."
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -16,7 +18,7 @@ class Finding:
 
 
 def examine(server: Server, durability: str, *, fails_over: bool) -> list[Finding]:
-    """The server's version, then its eviction, its persistence, and whether it can meet `durability`."""
+    """The server's version, then its eviction, room and persistence, and whether it can meet `durability`."""
     name = f"{server.product} {server.version or 'of an unknown version'}"
     if server.is_before(7, 0):
         version = Finding("too_old", "error", f"The server is {name}. Upgrade it to 7.0 or newer.")
@@ -26,6 +28,7 @@ def examine(server: Server, durability: str, *, fails_over: bool) -> list[Findin
     found = (
         version,
         _eviction(server),
+        _room(server),
         _persistence(server, needs),
         _confirmation(server, needs, fails_over),
     )
@@ -46,6 +49,15 @@ def _eviction(server: Server) -> Finding:
         return Finding("may_evict", "note", message)
     message = f"When full, Redis evicts keys ({policy}), so a call can run twice. Set `maxmemory-policy noeviction`."
     return Finding("evicts", "error", message)
+
+
+def _room(server: Server) -> Finding | None:
+    used, uncounted, limit = (
+        int(server.info.get(name, 0)) for name in ("used_memory", "mem_not_counted_for_evict", "maxmemory")
+    )
+    if not 0 < limit <= used - uncounted:
+        return None
+    return Finding("full", "error", f"Redis is full. {MAKE_ROOM}")
 
 
 def _appends(server: Server) -> bool | None:

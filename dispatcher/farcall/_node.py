@@ -254,8 +254,10 @@ class Node:
     async def _agree_on_layout(self, wanted: int | None) -> int:
         namespace = self.settings.namespace
         mine = orjson.dumps({"format": FORMAT, "partitions": wanted or DEFAULT_PARTITIONS})
+        key, execute = layout_key(namespace), self._layout_pipe.execute
+        # A full Redis refuses even a SET that would change nothing.
         stored = orjson.loads(
-            await self._layout_pipe.execute("SET", layout_key(namespace), mine, "NX", "GET") or mine
+            await execute("GET", key) or await execute("SET", key, mine, "NX", "GET") or mine
         )
         if stored["format"] != FORMAT:
             raise IncompatibleStore(

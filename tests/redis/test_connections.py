@@ -146,3 +146,16 @@ async def test_a_running_call_can_be_cancelled_on_a_full_redis(own_redis, make_s
 
     assert (await raw.expect("cancel"))["call_id"] == call_id
     server.ask("CONFIG", "SET", "maxmemory", 0)
+
+
+async def test_processes_start_on_a_full_redis_and_can_empty_it(own_redis, make_stack):
+    server = own_redis()
+    stack = await make_stack(server, lease=20)
+    call_id = await (await stack.dispatcher()).submit("s1", "pay")
+    server.ask("CONFIG", "SET", "maxmemory", 1)
+
+    await stack.gateway()
+    dispatcher = await stack.dispatcher()
+
+    assert (await dispatcher.outcome(call_id)).status == "invalid"
+    assert await dispatcher.erase("s1") == 1
