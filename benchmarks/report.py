@@ -66,7 +66,11 @@ def peers(trials: Trials) -> str:
 
 def growth(trials: Trials) -> str:
     base, *grown = trials
-    lines = [_table(trials, {"calls/s": (_rate, ",.0f"), **_CPU_COLUMNS})]
+    columns: dict[str, tuple[Measure, str]] = {
+        "calls/s": (_rate, ",.0f"),
+        "Redis commands": (lambda trial: trial.redis_commands_per_call, ".1f"),
+    }
+    lines = [_table(trials, columns | _CPU_COLUMNS)]
     lines += [f"CPU for each call at {name}: {_ratio(trials, _ALL_CPU, name, base)}" for name in grown]
     return "\n".join(lines) + "\n"
 

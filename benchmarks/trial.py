@@ -35,6 +35,8 @@ class Trial(BaseModel):
     single: Timing
     loaded: Timing
     redis_bytes_per_call: float
+    redis_commands_per_call: float
+    """Those inside scripts too, and the upkeep that goes on meanwhile."""
     server_bytes_per_client: float
     longest_pause_ms: float | None
 
@@ -90,6 +92,12 @@ def _stored_bytes(url: str) -> int:
         return int(memory["used_memory"] - memory["mem_aof_buffer"] - memory["mem_clients_normal"])
 
 
+def _commands_so_far(url: str) -> int:
+    with redis.Redis.from_url(url) as connection:
+        stats: Any = connection.info("stats")
+        return int(stats["total_commands_processed"])
+
+
 def run_trial(workload: Workload) -> Trial:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
@@ -132,15 +140,18 @@ def run_trial(workload: Workload) -> Trial:
                     _wait_for(each_port)
             resident[name] = sum(psutil.Process(pid).memory_info().rss for pid in pids.get("server", ()))
 
-        stored_before = _stored_bytes(setup.redis_url)
+        stored_before, commands_before = _stored_bytes(setup.redis_url), _commands_so_far(setup.redis_url)
         timings = {name: Timing(**each) for name, each in roles["caller"][0].ask(pids).items()}
+        calls = sum(each.calls for each in timings.values())
+        commands = _commands_so_far(setup.redis_url) - commands_before
         time.sleep(1)  # Doorbells that have been read are trimmed within this.
         stored = _stored_bytes(setup.redis_url) - stored_before
         return Trial(
             workload=workload,
             single=timings["single"],
             loaded=timings["loaded"],
-            redis_bytes_per_call=stored / sum(each.calls for each in timings.values()),
+            redis_bytes_per_call=stored / calls,
+            redis_commands_per_call=commands / calls,
             server_bytes_per_client=(resident["caller"] - resident.get("server", 0)) / workload.sessions,
             longest_pause_ms=roles["server"][0].ask("pause") * 1000 if workload.watch_pauses else None,
         )
