@@ -10,6 +10,7 @@ from farcall._extras import missing
 from farcall._grants import ApprovalHook, Grants, Hook
 from farcall._hosting import Host
 from farcall._hub import Hub
+from farcall._mailboxes import Mailboxes
 from farcall._node import Node
 from farcall._presence import Presence
 from farcall._settings import Settings
@@ -51,6 +52,7 @@ class Core:
         self.chat = Chat(self.node, self.watchers)
         self.hub = Hub(self.node, self.documents, presence)
         self.host = Host(self.hub)
+        self.mailboxes = Mailboxes(self.node)
         self.last_words = Tasks()
         """Writes that must still reach Redis if the dispatcher closes right after them."""
 

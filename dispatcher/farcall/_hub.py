@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from functools import partial
-from secrets import token_hex
-from typing import NamedTuple
 
 from farcall._documents import Documents
 from farcall._node import Doorbell, Node
@@ -13,20 +11,12 @@ from farcall._presence import Device, Presence, Who
 _RESYNC_BATCH = 100
 
 
-class _Mailbox(NamedTuple):
-    owner: bytes
-    deliver: Callable[[bytes], None]
-    broken: Callable[[], None]
-    partition: int
-
-
 class Hub:
     def __init__(self, node: Node, documents: Documents, presence: type[Presence] = Presence) -> None:
         self._presence = presence
         self.node = node
         self.documents = documents
         self._present: dict[str, Presence] = {}
-        self._mailboxes: dict[str, _Mailbox] = {}
         node.on_resync.append(self._resync)
         node.doorbells |= {
             b"start": self._for_presence(presence.start),
@@ -36,7 +26,6 @@ class Hub:
             b"ended": self._for_presence(lambda p, call_id, _: p.ended(call_id)),
             b"replaced": self._for_presence(lambda p, *_: p.device.replaced()),
             b"notice": self._for_presence(_notice),
-            b"relay": self._relayed,
         }
 
     async def open(self) -> None:
@@ -54,37 +43,6 @@ class Hub:
     def forget(self, presence: Presence) -> None:
         self._present.pop(presence.connection, None)
 
-    def open_mailbox(
-        self, session: str, user: str, deliver: Callable[[bytes], None], broken: Callable[[], None]
-    ) -> str:
-        """An address at which any gateway can `relay` this user's messages here.
-
-        `broken` is called if one may have been lost. The caller must close the mailbox.
-        """
-        address = f"{self.node.id}.{token_hex(12)}"
-        self._mailboxes[address] = _Mailbox(
-            _owner(session, user), deliver, broken, self.node.layout.partition(session)
-        )
-        return address
-
-    def close_mailbox(self, address: str) -> None:
-        self._mailboxes.pop(address, None)
-
-    async def relay(self, session: str, user: str, address: str, message: bytes) -> bool:
-        """Pass a message to a mailbox. False if its process is known to be gone. It may arrive twice."""
-        node, _, secret = address.partition(".")
-        if not (address.isascii() and node.isalnum() and secret.isalnum() and len(address) < 64):
-            return False
-        partition = self.node.layout.partition(session)
-        inbox = self.node.inbox(partition, node)
-        entry = b"relay %b %b %b" % (address.encode(), _owner(session, user), message)
-        return await self.node.command(partition, "XADD", inbox, "NOMKSTREAM", "*", "m", entry) is not None
-
-    def _relayed(self, address: str, owner: str, message: bytes) -> None:
-        mailbox = self._mailboxes.get(address)
-        if mailbox and mailbox.owner == owner.encode():
-            mailbox.deliver(message)
-
     def _for_presence(self, handle: Callable[[Presence, str, bytes], object]) -> Doorbell:
         def ring(connection: str, about: str, body: bytes) -> None:
             if presence := self._present.get(connection):
@@ -93,9 +51,6 @@ class Hub:
         return ring
 
     def _resync(self, partitions: Iterable[int]) -> None:
-        for mailbox in list(self._mailboxes.values()):
-            if mailbox.partition in partitions:
-                mailbox.broken()
         if self.node.holds_clients:
             for partition in partitions:
                 self.node.insist(("restore", partition), partial(self._restore, partition))
@@ -126,7 +81,3 @@ async def _reattach(presence: Presence) -> None:
 def _notice(presence: Presence, about: str, body: bytes) -> None:
     kind, _, rest = body.decode().partition(" ")
     presence.device.notice(kind, about, rest)
-
-
-def _owner(session: str, user: str) -> bytes:
-    return f"{session}/{user.encode().hex()}".encode()

@@ -21,8 +21,6 @@ from farcall_gateway._sse.channel import Channel, Gone
 Operation = Literal["read", "send", "close"]
 
 _RELAY_SECONDS = 3.0
-_ANYONE = ""
-"""The owner of these mailboxes: whoever knows the address."""
 
 
 class Switchboard:
@@ -41,14 +39,13 @@ class Switchboard:
             serving.cancel()
             return None, message
 
-        hub, session = services.core.hub, first["session"]
-        # A lost question or answer needs no notice: its asker times out.
-        address = hub.open_mailbox(session, _ANYONE, partial(self._asked, channel, session), lambda: None)
+        mailboxes, session = services.core.mailboxes, first["session"]
+        address = mailboxes.open(session, partial(self._asked, channel, session))
         handle = f"{address}/{session}"
         self._channels[handle.encode()] = channel
 
         def forget(_: object) -> None:
-            hub.close_mailbox(address)
+            mailboxes.close(session, address)
             del self._channels[handle.encode()]
 
         serving.add_done_callback(forget)
@@ -79,24 +76,24 @@ class Switchboard:
     async def _ask_holder(
         self, address: str, session: str, operation: Operation, position: int, wait: float, data: bytes
     ) -> list[bytes]:
-        services, hub = self._services, self._services.core.hub
+        services, mailboxes = self._services, self._services.core.mailboxes
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
 
         def answered(message: bytes) -> None:
             if not answer.done():
                 answer.set_result(message)
 
-        reply_to = hub.open_mailbox(session, _ANYONE, answered, lambda: None)
+        reply_to = mailboxes.open(session, answered)
         draining: asyncio.Future[Any] = asyncio.create_task(services.draining.wait())
         try:
-            with suppress(TimeoutError):
+            with suppress(TimeoutError):  # The question or its answer may be lost.
                 async with asyncio.timeout(wait + _RELAY_SECONDS):
                     question = orjson.dumps([reply_to, operation, position, wait]) + b"\n" + data
-                    if await hub.relay(session, _ANYONE, address, question):
+                    if await mailboxes.relay(session, address, question):
                         await asyncio.wait([answer, draining], return_when=asyncio.FIRST_COMPLETED)
         finally:
             draining.cancel()
-            hub.close_mailbox(reply_to)
+            mailboxes.close(session, reply_to)
         if not answer.done() and services.draining.is_set():
             raise Unavailable("The gateway is stopping.")
         verdict, *messages = answer.result().split(b"\n") if answer.done() else [b"gone"]
@@ -114,7 +111,7 @@ class Switchboard:
             lines = [b"ok", *await _perform(channel, operation, position, wait, data)]
         except Gone:
             lines = [b"gone"]
-        await self._services.core.hub.relay(session, _ANYONE, reply_to, b"\n".join(lines))
+        await self._services.core.mailboxes.relay(session, reply_to, b"\n".join(lines))
 
 
 async def _perform(

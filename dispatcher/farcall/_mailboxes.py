@@ -1,0 +1,40 @@
+"""Messages from one process to another, through its inbox. A message may be lost, or arrive twice."""
+
+from collections.abc import Callable
+from secrets import token_hex
+
+from farcall._node import Node
+
+
+class Mailboxes:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._open: dict[tuple[str, str], Callable[[bytes], None]] = {}
+        node.doorbells[b"relay"] = self._relayed
+
+    def open(self, session: str, deliver: Callable[[bytes], None]) -> str:
+        """An address at which any process can `relay` the session's messages here. The caller must `close` it."""
+        address = f"{self._node.id}.{token_hex(12)}"
+        self._open[address, _owner(session)] = deliver
+        return address
+
+    def close(self, session: str, address: str) -> None:
+        del self._open[address, _owner(session)]
+
+    async def relay(self, session: str, address: str, message: bytes) -> bool:
+        """Pass a message to a mailbox. False if its process is known to be gone."""
+        node, _, secret = address.partition(".")
+        if not (address.isascii() and node.isalnum() and secret.isalnum() and len(address) < 64):
+            return False
+        partition = self._node.layout.partition(session)
+        inbox = self._node.inbox(partition, node)
+        entry = f"relay {address} {_owner(session)} ".encode() + message
+        return await self._node.command(partition, "XADD", inbox, "NOMKSTREAM", "*", "m", entry) is not None
+
+    def _relayed(self, address: str, owner: str, message: bytes) -> None:
+        if deliver := self._open.get((address, owner)):
+            deliver(message)
+
+
+def _owner(session: str) -> str:
+    return f"{session}/"
