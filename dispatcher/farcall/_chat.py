@@ -1,9 +1,8 @@
 """A session's chat, from the side of whoever talks to the agent. `_runs.py` is the workers' side."""
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from farcall._errors import InvalidRequest, KeyConflict, Overloaded, UnknownAgen
 from farcall._keys import check_session, new_run_id
 from farcall._node import Node
 from farcall._submission import check_text
+from farcall._tasks import wait_at_most
 from farcall._values import BadValue, canonical, freeze
 from farcall._watching import Watchers
 
@@ -174,9 +174,7 @@ class Chat:
                     after = event.cursor
                     yield event
                 if not events:
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(self._node.settings.recheck_interval):
-                            await changed.wait()
+                    await wait_at_most(changed, self._node.settings.recheck_interval)
 
     def _partition(self, session: str) -> int:
         return self._node.layout.partition(check_session(session))

@@ -1,13 +1,16 @@
-"""An owner for background tasks."""
+"""Owners for tasks, and bounded waits."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 from farcall._errors import FarcallError
 from farcall._log import get_logger
 
 log = get_logger("farcall")
+
+Value = TypeVar("Value")
 
 
 class Tasks:
@@ -46,3 +49,22 @@ class Tasks:
             for task in self._running:
                 task.cancel()
             await asyncio.wait(self._running)
+
+
+@asynccontextmanager
+async def running(work: Coroutine[Any, Any, Value]) -> AsyncIterator[asyncio.Task[Value]]:
+    """A task that lasts no longer than the block. Unlike in a task group, only its `result` raises its error."""
+    task = asyncio.create_task(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether the event was set in time."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    return False

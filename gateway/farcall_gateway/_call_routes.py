@@ -12,7 +12,6 @@ from farcall import (
     Consent,
     Effect,
     FarcallError,
-    Outcome,
     OutcomeGone,
     Progress,
     Receipt,
@@ -20,6 +19,7 @@ from farcall import (
     Status,
     UnknownCall,
 )
+from farcall._tasks import running
 from farcall._waiting import failed_wait
 from farcall._wire import WireAttachment
 from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
@@ -147,23 +147,20 @@ async def _answer(services: Services, session: str, call_id: str, seconds: float
     def note(progress: Progress) -> None:
         still_open.progress = progress
 
-    waiting = asyncio.create_task(services.dispatcher.wait(call_id, session=session, on_progress=note))
-    draining = asyncio.create_task(services.draining.wait())
-    try:
+    async with (
+        running(services.dispatcher.wait(call_id, session=session, on_progress=note)) as waiting,
+        running(services.draining.wait()) as draining,
+    ):
         await asyncio.wait([waiting, draining], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        # However short the wait, one read is finished, so that an unknown call is never reported as open.
-        outcome: Outcome | None
-        outcome = (
-            waiting.result()
-            if waiting.done()
-            else await services.dispatcher.outcome(call_id, session=session)
-        )
-    except FarcallError as error:
-        raise failed_wait(error, call_id) from None
-    finally:
-        waiting.cancel()
-        draining.cancel()
-        await asyncio.gather(waiting, draining, return_exceptions=True)
+        try:
+            # However short the wait, one read is finished, so that an unknown call is never reported as open.
+            outcome = (
+                waiting.result()
+                if waiting.done()
+                else await services.dispatcher.outcome(call_id, session=session)
+            )
+        except FarcallError as error:
+            raise failed_wait(error, call_id) from None
     if outcome is None:
         return Response(still_open.model_dump_json(), 202, media_type="application/json")
     return Response(

@@ -1,8 +1,7 @@
 """The gateway as an ASGI app, alone or inside the host's own."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import WebSocketRoute
 
 from farcall import Dispatcher, Unavailable
+from farcall._tasks import wait_at_most
 from farcall_gateway import _approval_routes, _call_routes, _chat_routes, _metrics, _ops_routes, _static
 from farcall_gateway._ag_ui.route import router as ag_ui_router
 from farcall_gateway._atp import routes as _atp_routes
@@ -113,8 +113,7 @@ class Gateway:
             connection.send_away()
         if services.connections:
             services.emptied.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(services.emptied.wait(), _DRAIN_TIMEOUT)
+            await wait_at_most(services.emptied, _DRAIN_TIMEOUT)
 
     async def __aenter__(self) -> Self:
         await self.dispatcher.__aenter__()

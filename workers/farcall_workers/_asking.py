@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from contextlib import suppress
 from secrets import token_hex
 
 from pydantic_ai.direct import model_request_stream
@@ -21,6 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from farcall import FarcallError, InvalidRequest
 from farcall._log import get_logger
 from farcall._runs import HeldRun
+from farcall._tasks import wait_at_most
 from farcall_workers._agent import Agent
 from farcall_workers._history import drop_images, drop_older_runs
 
@@ -136,9 +136,7 @@ class _Text:
             if self._pieces:
                 text, self._pieces = "".join(self._pieces), []
                 await self._run.add_text(self._message_id, text)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_TEXT_INTERVAL):
-                        await self._ended.wait()
+                await wait_at_most(self._ended, _TEXT_INTERVAL)
 
 
 def _may_pass(error: Exception) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from secrets import token_hex
 from typing import Any, Protocol, TypedDict, Unpack
 
@@ -17,6 +16,7 @@ from farcall._executions.records import Execution, Script
 from farcall._executions.store import ExecutionStore
 from farcall._keys import check_session
 from farcall._outcome import Progress
+from farcall._tasks import wait_at_most
 from farcall._tools import Tool
 
 REREAD_INTERVAL = 1.0
@@ -103,9 +103,7 @@ class Scripts:
                         on_progress(progress)
                 if execution.ended:
                     return execution
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(REREAD_INTERVAL):
-                        await changed.wait()
+                await wait_at_most(changed, REREAD_INTERVAL)
 
     async def execution(self, session: str, execution_id: str) -> Execution:
         """It, as it is now."""

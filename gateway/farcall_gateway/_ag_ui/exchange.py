@@ -26,6 +26,7 @@ from starlette.types import Message, Receive, Scope, Send
 from farcall import FarcallError, Run, Unavailable
 from farcall._chat import OpenCall
 from farcall._chat_events import RunChanged, Snapshot
+from farcall._tasks import running
 from farcall._visits import Visit
 from farcall_gateway._ag_ui import translation
 from farcall_gateway._ag_ui.intake import Intake, Refused
@@ -68,15 +69,11 @@ class Exchange(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        self._hung_up = asyncio.create_task(_disconnection(receive))
-        try:
+        async with running(_disconnection(receive)) as self._hung_up:
             with suppress(_Gone):
                 async with self._visit:
                     last = await self._respond()
                 await self._write(last, more=False)
-        finally:
-            self._hung_up.cancel()
-            await asyncio.gather(self._hung_up, return_exceptions=True)
 
     async def _respond(self) -> BaseEvent:
         """Write all but the last event, and return that."""
@@ -191,14 +188,13 @@ class Exchange(Response):
         seconds = min(settings.heartbeat, settings.recheck_interval)
         if self._who.expires_at is not None:
             seconds = min(seconds, self._who.expires_at - time.time())
-        events = (changed, self._visit.changed, self._services.draining)
-        waits = [asyncio.create_task(each.wait()) for each in events]
-        try:
-            await asyncio.wait([self._hung_up, *waits], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for each in waits:
-                each.cancel()
-            await asyncio.gather(*waits, return_exceptions=True)
+        async with (
+            running(changed.wait()) as session_changed,
+            running(self._visit.changed.wait()) as visit_changed,
+            running(self._services.draining.wait()) as draining,
+        ):
+            waits = (self._hung_up, session_changed, visit_changed, draining)
+            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if time.monotonic() - self._wrote_at >= seconds / 2:
             await self._deliver({"type": "http.response.body", "body": b": waiting\n\n", "more_body": True})
 

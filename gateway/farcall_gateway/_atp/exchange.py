@@ -7,7 +7,6 @@ each pause has an id of its own, and a late repeat can only answer what was alre
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -15,6 +14,7 @@ import orjson
 from farcall import Approval, Progress, Unavailable, UnknownExecution
 from farcall._executions.scripts import REREAD_INTERVAL
 from farcall._executions.store import ExecutionStore, Stored
+from farcall._tasks import wait_at_most
 from farcall._visits import Visit
 from farcall._wire import Failure
 from farcall_gateway._atp.clients import Client
@@ -122,9 +122,7 @@ class Exchange:
                     # The client cannot come back for it, so it must not go on unseen.
                     await self._store.read(session, execution_id, stop=("cancelled", "The gateway stopped."))
                     continue
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(min(REREAD_INTERVAL, began + patience - loop.time())):
-                        await changed.wait()
+                await wait_at_most(changed, min(REREAD_INTERVAL, began + patience - loop.time()))
 
     async def _open_pauses(self, stored: Stored) -> set[str]:
         """Those that have gone to the client, and still need its answer."""

@@ -11,6 +11,7 @@ from mcp import types
 from mcp.server.context import CallNext, HandlerResult
 
 from farcall import FarcallError, InvalidRequest, Outcome, Progress, Started
+from farcall._tasks import running, wait_at_most
 from farcall._tool_names import model_names
 from farcall.adapters._bridge import Bridge
 from farcall_gateway._mcp.caller import Caller, Context, caller_of
@@ -116,19 +117,17 @@ async def _follow(caller: Caller, call_id: str, context: Context) -> Outcome | N
         await services.draining.wait()
         await asyncio.sleep(_DRAIN_GRACE)
 
-    waiting = asyncio.create_task(services.dispatcher.wait(call_id, session=caller.session, on_progress=note))
-    stopping = asyncio.create_task(grace())
-    for task in (waiting, stopping):
-        task.add_done_callback(lambda _: woken.set())
     report, sent = Progress(message="Waiting for approval, a client or the result."), -1.0
-    try:
+    async with (
+        running(services.dispatcher.wait(call_id, session=caller.session, on_progress=note)) as waiting,
+        running(grace()) as stopping,
+    ):
+        for task in (waiting, stopping):
+            task.add_done_callback(lambda _: woken.set())
         while reports or not (waiting.done() or stopping.done()):
             if not reports:
                 woken.clear()
-                try:
-                    async with asyncio.timeout(services.settings.heartbeat):
-                        await woken.wait()
-                except TimeoutError:
+                if not await wait_at_most(woken, services.settings.heartbeat):
                     reports.append(report)  # Clients can extend their timeout while progress comes.
                 continue
             report = reports.popleft()
@@ -136,7 +135,3 @@ async def _follow(caller: Caller, call_id: str, context: Context) -> Outcome | N
             sent = max(report.progress or 0.0, math.nextafter(sent, math.inf))
             await context.session.report_progress(sent, report.total, report.message or None)
         return waiting.result() if waiting.done() else None
-    finally:
-        waiting.cancel()
-        stopping.cancel()
-        await asyncio.gather(waiting, stopping, return_exceptions=True)

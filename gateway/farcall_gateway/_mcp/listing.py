@@ -11,6 +11,7 @@ from mcp import MCPError, types
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 
 from farcall import FarcallError, Overloaded, Unavailable
+from farcall._tasks import running, wait_at_most
 from farcall_gateway._mcp.caller import Caller, Context, caller_of
 from farcall_gateway._mcp.translation import listed
 
@@ -76,13 +77,12 @@ class Listeners:
             )
         self._streams[session] += 1
         try:
-            async with caller.services.core.watchers.watch(session) as woken:
-                draining = asyncio.create_task(caller.services.draining.wait())
+            async with (
+                caller.services.core.watchers.watch(session) as woken,
+                running(caller.services.draining.wait()) as draining,
+            ):
                 draining.add_done_callback(lambda _: woken.set())
-                try:
-                    yield _ticks(caller, woken, await _tools(caller))
-                finally:
-                    draining.cancel()
+                yield _ticks(caller, woken, await _tools(caller))
         finally:
             self._streams[session] -= 1
             if not self._streams[session]:
@@ -92,9 +92,7 @@ class Listeners:
 async def _ticks(caller: Caller, woken: asyncio.Event, known: list[types.Tool]) -> AsyncIterator[bool]:
     services, expires_at = caller.services, caller.who.expires_at or float("inf")
     while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(services.settings.heartbeat, expires_at - time.time())):
-                await woken.wait()
+        await wait_at_most(woken, min(services.settings.heartbeat, expires_at - time.time()))
         woken.clear()
         if services.draining.is_set() or time.time() >= expires_at:
             return

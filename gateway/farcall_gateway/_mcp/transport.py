@@ -21,6 +21,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from farcall import Unavailable
+from farcall._tasks import running
 from farcall._values import read_json
 from farcall_gateway._auth import Identity
 from farcall_gateway._http import BodyTooLarge, read_body
@@ -183,8 +184,7 @@ async def _padded(
     async def keep(message: Message) -> None:
         answer.append(message)
 
-    handling = asyncio.create_task(manager.handle_request(scope, receive, keep))
-    try:
+    async with running(manager.handle_request(scope, receive, keep)) as handling:
         await asyncio.wait([handling], timeout=interval)
         if slow := not handling.done():
             headers = _UNBUFFERED | {"content-type": "application/json"}
@@ -196,6 +196,3 @@ async def _padded(
         handling.result()
         for message in answer[1:] if slow else answer:
             await send(message)
-    finally:
-        handling.cancel()
-        await asyncio.gather(handling, return_exceptions=True)

@@ -10,6 +10,7 @@ import orjson
 from farcall import Progress, Settings
 from farcall._executions.holding import HeldExecution
 from farcall._executions.records import Ending, Service, Trace
+from farcall._tasks import wait_at_most
 from farcall._values import too_deep
 from farcall._views import View
 from farcall_workers._scripts.sandbox import Report, Request, Sandbox, ScriptEnd, Stopped, Timer
@@ -214,13 +215,8 @@ class Replay:
             if timer and remaining <= 0:
                 await held.fire_timer(timer.n)
                 timer = None
-            else:
-                try:
-                    async with asyncio.timeout(min(remaining, _LINGER)):
-                        await held.news.wait()
-                except TimeoutError:
-                    if remaining > _LINGER:
-                        return await held.park(timer.at if timer else None)
+            elif not await wait_at_most(held.news, min(remaining, _LINGER)) and remaining > _LINGER:
+                return await held.park(timer.at if timer else None)
             held.news.clear()
             entries = await held.read()
         return entries
