@@ -7,9 +7,11 @@ each side writes the alias and reads what the other left there, in one command.
 from contextlib import suppress
 from hashlib import sha256
 
+import orjson
+
 from farcall._dispatcher import Dispatcher
 from farcall._errors import UnknownCall
-from farcall._redis.pipe import Argument
+from farcall._redis.connections import Argument
 from farcall._tools import MAX_TIMEOUT
 
 _CANCELLED = b"cancelled"
@@ -55,3 +57,16 @@ class Alias:
     async def _cancel(self, call_id: str) -> None:
         with suppress(UnknownCall):
             await self._dispatcher.cancel(call_id, session=self._session, by=self._by)
+
+
+async def tool_of_key(dispatcher: Dispatcher, session: str, key: str) -> str | None:
+    """The tool of the call that was made with this key, if any. The session may no longer have it."""
+    if not (call_id := await dispatcher.find(session, key)):
+        return None
+    node = dispatcher._open.node
+    partition = node.layout.partition(session)
+    record = await node.command(partition, "GET", node.layout.key("call", partition, call_id=call_id))
+    if tool := orjson.loads(record or "{}").get("tool"):
+        return str(tool)
+    outcome = await dispatcher.outcome(call_id, session=session)
+    return outcome.tool if outcome else None

@@ -26,6 +26,7 @@ import orjson
 
 from farcall._core import Core
 from farcall._keys import check_session
+from farcall._node import Node
 from farcall._presence import Who
 from farcall._tasks import Tasks
 from farcall._wire import Failure, RefusedTool, WireAttachment
@@ -172,3 +173,15 @@ class _Response:
         """Offers reach one request of a client at a time, so requests that overlap take turns."""
         if not self._visit._tasks:
             self._visit._tasks.spawn(self._visit._take_turn())
+
+
+async def keep_visitor(node: Node, session: str, client_id: str, record: str, lifetime_ms: int) -> None:
+    """Keep what a client said of itself, for its later requests. A session keeps those that were used last."""
+    await node.run("keep_visitor", node.layout.partition(session), session, client_id, record, lifetime_ms)
+
+
+async def read_visitor(node: Node, session: str, client_id: str) -> bytes | None:
+    """What `keep_visitor` kept. Reading it counts as a use."""
+    partition = node.layout.partition(check_session(session))
+    record: bytes | None = await node.run("keep_visitor", partition, session, client_id, "", 0)
+    return record

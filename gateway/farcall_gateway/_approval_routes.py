@@ -6,8 +6,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from farcall import Approval, Decision, InvalidRequest, RememberedConsent
-from farcall_gateway._auth import Forbidden
-from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+from farcall_gateway._auth import Forbidden, Identity
+from farcall_gateway._http import Shared, Who, read_model, takes
+from farcall_gateway._http_errors import ERRORS
+from farcall_gateway._services import Services
 
 router = APIRouter(prefix="/v1", tags=["approvals"], responses=ERRORS)
 
@@ -49,21 +51,7 @@ async def decide(
     session: str, approval_id: str, who: Who, services: Shared, request: Request, response: Response
 ) -> Decision:
     """Answer an approval. Safe to repeat."""
-    try:
-        who.require("approve", session)
-        answer = await read_model(request, NewAnswer)
-    except (Forbidden, InvalidRequest) as error:
-        forbidden = isinstance(error, Forbidden)
-        await services.core.grants.audit_refusal(
-            "forbidden" if forbidden else "malformed_answer",
-            approval_id,
-            who.user,
-            None if forbidden else session,
-        )
-        raise
-    decision = await services.dispatcher.decide(
-        approval_id, **answer.model_dump(), by=who.user, roles=tuple(who.roles), session=session
-    )
+    decision = await take_answer(services, who, request, approval_id, session)
     response.status_code = 200 if decision else 409
     return decision
 
@@ -91,3 +79,21 @@ async def revoke_consent(who: Who, services: Shared, category: str | None = None
     who.require("approve")
     await services.dispatcher.revoke_consent(who.user, category)
     return Consents(consents=await services.dispatcher.consents(who.user))
+
+
+async def take_answer(
+    services: Services, who: Identity, request: Request, approval_id: str, session: str | None
+) -> Decision:
+    """Decide an approval of this session, or of any. An answer that is turned away is audited."""
+    try:
+        who.require("approve", session)
+        answer = await read_model(request, NewAnswer)
+    except Forbidden:
+        await services.core.grants.audit_refusal("forbidden", approval_id, who.user, None)
+        raise
+    except InvalidRequest:
+        await services.core.grants.audit_refusal("malformed_answer", approval_id, who.user, session)
+        raise
+    return await services.dispatcher.decide(
+        approval_id, **answer.model_dump(), by=who.user, roles=tuple(who.roles), session=session
+    )

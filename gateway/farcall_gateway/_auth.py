@@ -66,6 +66,13 @@ class Identity:
             raise Forbidden("The token is for another session.")
 
 
+def session_of(who: Identity) -> str:
+    """For a route whose path names no session."""
+    if who.session is None:
+        raise Forbidden("The token names no session.")
+    return who.session
+
+
 Authenticate = Callable[[HTTPConnection, str], Identity | Awaitable[Identity | None] | None]
 """Takes the request and its token, which may be empty. None refuses it."""
 

@@ -22,7 +22,8 @@ from farcall import (
 from farcall._tasks import running
 from farcall._waiting import failed_wait
 from farcall._wire import WireAttachment
-from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+from farcall_gateway._http import Shared, Who, call_body_bytes, read_model, takes
+from farcall_gateway._http_errors import ERRORS
 from farcall_gateway._services import Services
 
 router = APIRouter(prefix="/v1/sessions/{session}", tags=["calls"], responses=ERRORS)
@@ -102,7 +103,7 @@ async def list_tools(session: str, who: Who, services: Shared) -> Tools:
 async def make_call(session: str, who: Who, services: Shared, request: Request) -> Response:
     """Make a call as the token's `sub`. Closing the request does not cancel it."""
     who.require("call", session)
-    new = await read_model(request, NewCall, 4 * services.settings.argument_bytes + 64 * 1024)
+    new = await read_model(request, NewCall, call_body_bytes(services))
     call_id = await services.dispatcher.submit(
         session,
         new.tool,

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from farcall import MessagePage, Run
 from farcall._chat import DEFAULT_AGENT
-from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+from farcall_gateway._http import Shared, Who, read_model, takes
+from farcall_gateway._http_errors import ERRORS
 
 router = APIRouter(prefix="/v1/sessions/{session}", tags=["chat"], responses=ERRORS)
 

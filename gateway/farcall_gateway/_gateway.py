@@ -17,7 +17,8 @@ from farcall_gateway._ag_ui.route import router as ag_ui_router
 from farcall_gateway._atp import routes as _atp_routes
 from farcall_gateway._auth import Authenticate
 from farcall_gateway._console import add_console
-from farcall_gateway._http import ERRORS, Shared, handle_errors
+from farcall_gateway._http import Shared
+from farcall_gateway._http_errors import ERRORS, handle_errors
 from farcall_gateway._mcp.route import route as mcp_route
 from farcall_gateway._services import Services
 from farcall_gateway._settings import GatewaySettings

@@ -10,7 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from farcall._lifecycle import REASONS
 from farcall._ops.census import Processes, processes
 from farcall._ops.tally import LATENCY_BUCKETS_MS, Tally, tally
-from farcall_gateway._http import ERRORS, Shared, Who
+from farcall_gateway._http import Shared, Who
+from farcall_gateway._http_errors import ERRORS
 
 router = APIRouter(tags=["operations"], responses=ERRORS)
 

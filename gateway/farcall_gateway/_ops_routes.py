@@ -7,13 +7,13 @@ import orjson
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
-from farcall import Decision, Event, InvalidRequest, Status
+from farcall import Decision, Event, Status
 from farcall._lifecycle import REASONS
 from farcall._ops import calls, census, history
-from farcall_gateway._approval_routes import Approvals, NewAnswer
-from farcall_gateway._auth import Forbidden
+from farcall_gateway._approval_routes import Approvals, NewAnswer, take_answer
 from farcall_gateway._call_routes import Cancellation
-from farcall_gateway._http import ERRORS, Shared, Who, read_model, takes
+from farcall_gateway._http import Shared, Who, takes
+from farcall_gateway._http_errors import ERRORS
 
 _RECENT_SECONDS = 900
 _RECENT_PER_PARTITION = 1000
@@ -162,7 +162,7 @@ async def list_all_approvals(
     """The oldest open approvals of all sessions, and how many there are."""
     grants = services.core.grants
     found = await asyncio.gather(*map(grants.read, (await grants.open_ids(None))[:limit])) if limit else []
-    total = sum(await census.everywhere(services.core.node, "ZCARD", "all_approvals"))
+    total = await census.count_approvals(services.core.node)
     return OpenApprovals(approvals=[each for each in found if each], total=total)
 
 
@@ -186,17 +186,7 @@ async def decide_any(
     approval_id: str, who: Who, services: Shared, request: Request, response: Response
 ) -> Decision:
     """Answer an approval. It needs `approve` too, and a token that names a session answers only for that one."""
-    try:
-        who.require("approve")
-        answer = await read_model(request, NewAnswer)
-    except (Forbidden, InvalidRequest) as error:
-        await services.core.grants.audit_refusal(
-            "forbidden" if isinstance(error, Forbidden) else "malformed_answer", approval_id, who.user, None
-        )
-        raise
-    decision = await services.dispatcher.decide(
-        approval_id, **answer.model_dump(), by=who.user, roles=tuple(who.roles), session=who.session
-    )
+    decision = await take_answer(services, who, request, approval_id, who.session)
     response.status_code = 200 if decision else 409
     return decision
 

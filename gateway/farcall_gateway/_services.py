@@ -7,7 +7,7 @@ from typing import Protocol
 
 from starlette.requests import HTTPConnection
 
-from farcall import Dispatcher, InvalidRequest
+from farcall import Dispatcher, InvalidRequest, Unavailable
 from farcall._log import get_logger
 from farcall_gateway._auth import (
     Authenticate,
@@ -51,6 +51,10 @@ class Services:
     @property
     def ready(self) -> bool:
         return self.core.node.ready and not self.draining.is_set()
+
+    def check_not_draining(self) -> None:
+        if self.draining.is_set():
+            raise Unavailable("The gateway is stopping. Nothing was started.", retry_after=1)
 
     def check_origin(self, request: HTTPConnection) -> None:
         """Only browsers send an origin, and only a browser attaches a user's cookies for another site."""

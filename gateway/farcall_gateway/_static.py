@@ -19,9 +19,8 @@ class Assets(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         response = await super().get_response(path, scope)
         response.headers.update(self._headers)
-        if path.endswith(
-            ".js"
-        ):  # Windows' registry may call it text/plain, which no browser runs as a module.
+        # Windows' registry may call it text/plain, which no browser runs as a module.
+        if path.endswith(".js"):
             response.headers["Content-Type"] = "text/javascript; charset=utf-8"
         return response
 

@@ -299,7 +299,6 @@ async def test_a_bad_request_names_its_cause_and_starts_nothing(rig, post, monke
     ):
         reply = await post(**request)
         assert reply.status == status and cause in reply.last["message"], reply.last
-    monkeypatch.setattr("farcall_gateway._ag_ui.route._loaded", False)
     monkeypatch.setitem(sys.modules, "ag_ui", None)
     reply = await post()
     assert reply.status == 501 and "farcall[ag-ui]" in reply.last["message"]

@@ -10,12 +10,16 @@ from functools import cache, lru_cache
 from threading import Lock
 from typing import Any
 
+import orjson
+
+from farcall._declarations import read_declaration
 from farcall._errors import ExtraMissing, InvalidRequest, Unavailable
-from farcall._executions.naming import path_of
+from farcall._executions.naming import path_of, reachable
 from farcall._executions.typescript import signature
 from farcall._extras import missing
 from farcall._settings import Settings
 from farcall._tools import Tool
+from farcall._views import View
 
 _QUERY_CHARACTERS = 1000
 _DESCRIBED_CHARACTERS = 2000
@@ -45,6 +49,15 @@ class ToolMatch:
 
 Listing = dict[str, ToolMatch | None]
 """What is directly under a path, by name. None is a directory."""
+
+
+def callable_tools(view: View, caller: str, own: Sequence[dict[str, Any]]) -> list[Tool]:
+    """The session's tools and a client's `own` declarations, less those that policy could never allow."""
+    policy = view.in_force.policy
+    declared = (policy.tool(each["name"], read_declaration(orjson.dumps(each))) for each in own)
+    named = {tool.name: tool for tool in (*view.tools(), *filter(None, declared))}
+    tools = reachable([named[name] for name in sorted(named)])
+    return [tool for tool in tools if policy.may_allow(tool.name, tool.effect, caller)]
 
 
 def explore(tools: Sequence[Tool], path: str) -> ToolMatch | Listing | None:

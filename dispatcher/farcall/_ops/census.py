@@ -69,6 +69,11 @@ async def everywhere(node: Node, command: str, key: str, /, *rest: str | int, **
     )
 
 
+async def count_approvals(node: Node) -> int:
+    """The open ones, of all sessions."""
+    return sum(await everywhere(node, "ZCARD", "all_approvals"))
+
+
 async def session(core: Core, name: str) -> Session:
     node, view = core.node, await core.views.fresh(check_session(name))
     partition = node.layout.partition(name)

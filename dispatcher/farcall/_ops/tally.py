@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from farcall._node import Node
 from farcall._ops.calls import open_records
-from farcall._ops.census import everywhere, now_ms
+from farcall._ops.census import count_approvals, everywhere, now_ms
 
 LATENCY_BUCKETS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000)
 _COUNTING_SECONDS = 4
@@ -43,6 +43,6 @@ async def tally(node: Node) -> Tally:
         counts,
         behind_ms=max(0, *behind.values()),
         open_calls=sum(await everywhere(node, "ZCARD", "due")),
-        open_approvals=sum(await everywhere(node, "ZCARD", "all_approvals")),
+        open_approvals=await count_approvals(node),
         oldest_queued_ms=max(waits, default=0),
     )

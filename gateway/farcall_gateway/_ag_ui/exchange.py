@@ -20,6 +20,7 @@ from ag_ui.core import (
     ToolCallEndEvent,
     ToolCallStartEvent,
 )
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -33,15 +34,12 @@ from farcall_gateway._ag_ui.intake import Intake, Refused
 from farcall_gateway._ag_ui.transcript import Transcript
 from farcall_gateway._ag_ui.translation import CallName
 from farcall_gateway._auth import Identity, TokenExpired
+from farcall_gateway._http import UNBUFFERED
 from farcall_gateway._services import Services
 
 # Some clients make a new `threadId` for each request, so a user's requests in a session are all one client.
 _INSTANCE = "ag-ui"
-_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
+_HEADERS = Headers({"content-type": "text/event-stream"} | UNBUFFERED).raw
 
 
 class ResultMissing(FarcallError):

@@ -13,11 +13,10 @@ from pydantic import BaseModel
 
 from farcall import InvalidRequest
 from farcall._core import Core
-from farcall._keys import check_session
 from farcall._submission import check_text
-from farcall._visits import Visit
+from farcall._visits import Visit, keep_visitor, read_visitor
 from farcall_gateway._atp.messages import Init
-from farcall_gateway._auth import Identity, TokenExpired, Unauthenticated
+from farcall_gateway._auth import Identity, TokenExpired, Unauthenticated, session_of
 
 _AUDIENCE = "farcall-atp"
 _WITHOUT_EXPIRY = 24 * 3600
@@ -36,11 +35,10 @@ class Client(BaseModel):
 
     @classmethod
     def new(cls, who: Identity, said: Init) -> "Client":
-        assert who.session is not None
         return cls(
             id=f"atp_{token_hex(12)}",
             key=token_hex(32),
-            session=who.session,
+            session=session_of(who),
             user=who.user,
             roles=tuple(who.roles),
             may_approve="approve" in who.scopes,
@@ -65,19 +63,14 @@ class Client(BaseModel):
 
     async def keep(self, core: Core) -> None:
         lifetime_ms = max(1, round((self.expires_at - time.time()) * 1000))
-        inputs = (self.session, self.id, self.model_dump_json(by_alias=True), lifetime_ms)
-        await core.node.run("keep_visitor", core.node.layout.partition(self.session), *inputs)
+        await keep_visitor(core.node, self.session, self.id, self.model_dump_json(by_alias=True), lifetime_ms)
 
 
 async def identify(core: Core, token: str) -> tuple[Client, bool]:
     """The token's client, and whether the token is due to be replaced."""
     try:
         named = jwt.decode(token, options={"verify_signature": False})
-        session, client_id = check_session(named.get("sid", "")), check_text("sub", named.get("sub"))
-        stored = await core.node.run(
-            "keep_visitor", core.node.layout.partition(session), session, client_id, "", 0
-        )
-        if stored:
+        if stored := await read_visitor(core.node, named.get("sid", ""), check_text("sub", named.get("sub"))):
             client = Client.model_validate_json(stored)
             claims = jwt.decode(token, client.key, algorithms=["HS256"], audience=_AUDIENCE)
             return client, time.time() >= claims["rot"]

@@ -1,7 +1,6 @@
 """ATP's routes. They translate: policy, limits and the life of an execution are the core's and the workers'."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import aclosing
 from importlib.metadata import version
@@ -12,13 +11,11 @@ import orjson
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.routing import APIRoute
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.exceptions import HTTPException
 
 from farcall import FarcallError, InvalidRequest, Progress, Tool, ToolMatch
-from farcall._declarations import read_declaration
 from farcall._executions import discovery, typescript
-from farcall._executions.naming import path_of, reachable
+from farcall._executions.naming import path_of
 from farcall._executions.records import Owner, Script
 from farcall._executions.store import CODE_BYTES, ExecutionStore
 from farcall._extras import missing
@@ -26,8 +23,9 @@ from farcall._visits import Visit
 from farcall_gateway._atp.clients import Client, identify
 from farcall_gateway._atp.exchange import LONGEST_WAIT, Exchange
 from farcall_gateway._atp.messages import Execute, Explore, Init, Resume, Search
-from farcall_gateway._auth import Forbidden
-from farcall_gateway._http import _STATUS, Shared, Who, read_model
+from farcall_gateway._auth import session_of
+from farcall_gateway._http import UNBUFFERED, Bearer, Shared, Who, read_model
+from farcall_gateway._http_errors import in_http
 from farcall_gateway._limits import CHANGE_FRAMES
 from farcall_gateway._services import Services
 
@@ -46,17 +44,11 @@ class _Route(APIRoute):
             try:
                 response = await handle(request)
             except FarcallError as error:
-                response = _json({"error": str(error).encode(errors="replace").decode()})
-                response.status_code = (
-                    404 if error.code == "unknown_execution" else _STATUS.get(error.code, 500)
-                )
-                if response.status_code == 401:
-                    response.headers["WWW-Authenticate"] = "Bearer"
-                if error.retry_after is not None:
-                    response.headers["Retry-After"] = str(math.ceil(error.retry_after))
+                message, status, headers = in_http(error)
+                response = _json({"error": message}, status)
+                response.headers.update(headers)
             except HTTPException as error:
-                response = _json({"error": error.detail})
-                response.status_code = error.status_code
+                response = _json({"error": error.detail}, error.status_code)
             if client := getattr(request.state, "rotate", None):
                 token, expires_at, _ = client.token(request.app.state.services.settings.atp_token_lifetime)
                 response.headers["X-ATP-Token"] = token
@@ -69,11 +61,7 @@ class _Route(APIRoute):
 router = APIRouter(prefix="/atp/api", tags=["atp"], route_class=_Route)
 
 
-async def _client(
-    request: Request,
-    services: Shared,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> AsyncIterator[Client]:
+async def _client(request: Request, services: Shared, bearer: Bearer) -> AsyncIterator[Client]:
     services.check_origin(request)
     client, due = await identify(services.core, bearer.credentials if bearer else "")
     request.state.payer, request.state.rotate = client.session, client if due else None
@@ -84,8 +72,8 @@ async def _client(
 Known = Annotated[Client, Depends(_client)]
 
 
-def _json(body: Any) -> Response:
-    return Response(orjson.dumps(body), media_type="application/json", headers={"Cache-Control": "no-store"})
+def _json(body: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(body), status, {"Cache-Control": "no-store"}, "application/json")
 
 
 @router.post("/init")
@@ -93,9 +81,7 @@ async def init(who: Who, services: Shared, request: Request) -> Response:
     """Trade a farcall token for a client, and that client's first token."""
     who.require("call")
     who.require("tools")
-    if who.session is None:
-        raise Forbidden("The token names no session.")
-    services.limits.admit(who.session, CHANGE_FRAMES)
+    services.limits.admit(session_of(who), CHANGE_FRAMES)
     client = Client.new(who, await read_model(request, Init, services.settings.declaration_bytes))
     async with client.visit(services.core) as visit:
         if refused := await visit.arrive(client.declarations()) if client.said.tools else []:
@@ -112,14 +98,8 @@ async def init(who: Who, services: Shared, request: Request) -> Response:
 async def _tools(services: Services, client: Client, groups: list[str] | None = None) -> list[Tool]:
     """The session's tools and the client's own, which the session forgets while the client is idle."""
     view = await services.core.views.fresh(client.session)
-    policy = view.in_force.policy
-    own = (policy.tool(each["name"], read_declaration(orjson.dumps(each))) for each in client.declarations())
-    named = {tool.name: tool for tool in (*view.tools(), *filter(None, own))}
-    return [
-        tool
-        for tool in reachable([named[name] for name in sorted(named)])
-        if policy.may_allow(tool.name, tool.effect, CALLER) and (not groups or _group(tool) in groups)
-    ]
+    tools = discovery.callable_tools(view, CALLER, client.declarations())
+    return [tool for tool in tools if not groups or _group(tool) in groups]
 
 
 def _group(tool: Tool) -> str:
@@ -283,8 +263,7 @@ async def execute_stream(
         except FarcallError as error:
             yield _event("error", {"message": str(error)})
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(stream(), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(stream(), media_type="text/event-stream", headers=UNBUFFERED)
 
 
 def _event(name: str, data: dict[str, Any]) -> bytes:

@@ -6,11 +6,11 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-import orjson
 from mcp import types
 from mcp.server.context import CallNext, HandlerResult
 
 from farcall import FarcallError, InvalidRequest, Outcome, Progress, Started
+from farcall._aliases import tool_of_key
 from farcall._tasks import running, wait_at_most
 from farcall._tool_names import model_names
 from farcall.adapters._bridge import Bridge
@@ -87,14 +87,7 @@ async def _submit(caller: Caller, name: str, key: str | None, request_id: object
 
 async def _departed(caller: Caller, name: str, key: str | None) -> str:
     """A listed name means nothing once its tool has left, but a repeat must still get its call's outcome."""
-    dispatcher, node = caller.services.dispatcher, caller.services.core.node
-    if key is None or not (call_id := await dispatcher.find(caller.session, key)):
-        return name
-    partition = node.layout.partition(caller.session)
-    record = await node.command(partition, "GET", node.layout.key("call", partition, call_id=call_id))
-    tool: str | None = orjson.loads(record or "{}").get("tool")
-    if tool is None and (outcome := await dispatcher.outcome(call_id, session=caller.session)):
-        tool = outcome.tool
+    tool = None if key is None else await tool_of_key(caller.services.dispatcher, caller.session, key)
     return tool if tool and model_names([tool])[tool] == name else name
 
 

@@ -1,8 +1,6 @@
-"""`/v1/mcp`. The SDK is slow to import, so the first authenticated request loads it."""
+"""`/v1/mcp`."""
 
-import asyncio
 from contextlib import ExitStack
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastapi.security.utils import get_authorization_scheme_param
@@ -10,17 +8,13 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from farcall import FarcallError, Overloaded
-from farcall._extras import missing
-from farcall_gateway._auth import Forbidden
+from farcall import Overloaded
+from farcall_gateway._auth import session_of
+from farcall_gateway._loading import load
 from farcall_gateway._services import Services
 
 if TYPE_CHECKING:
     from farcall_gateway._mcp.transport import Transport
-
-
-class ExtraMissing(FarcallError):
-    code = "extra_missing"
 
 
 def route(services: Services) -> Route:
@@ -38,22 +32,20 @@ class _Endpoint:
         scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
         who = await self._services.identify(request, token if scheme.lower() == "bearer" else "")
         who.require("call")
-        if who.session is None:
-            raise Forbidden("The token names no session.")
+        session = session_of(who)
         transport = self._transport or await self._load()
         with ExitStack() as counted:
             try:
-                counted.enter_context(self._services.limits.request(who.session))
+                counted.enter_context(self._services.limits.request(session))
             except Overloaded:
-                if not await transport.cancel_only(who, who.session, request, send):
+                if not await transport.cancel_only(who, session, request, send):
                     raise
             else:
-                await transport.handle(who, who.session, request, send)
+                await transport.handle(who, session, request, send)
 
     async def _load(self) -> "Transport":
-        if message := missing("mcp", "mcp"):
-            raise ExtraMissing(message)
-        # On a thread, so that calls and heartbeats go on meanwhile.
-        module = await asyncio.to_thread(import_module, "farcall_gateway._mcp.transport")
-        self._transport = self._transport or module.Transport(self._services)
+        await load("farcall_gateway._mcp.transport", extra="mcp", library="mcp")
+        from farcall_gateway._mcp.transport import Transport
+
+        self._transport = self._transport or Transport(self._services)
         return self._transport

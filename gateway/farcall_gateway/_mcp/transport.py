@@ -15,16 +15,16 @@ from mcp.server.models import InitializationOptions
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from sse_starlette.sse import AppStatus
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from farcall import Unavailable
 from farcall._tasks import running
 from farcall._values import read_json
 from farcall_gateway._auth import Identity
-from farcall_gateway._http import BodyTooLarge, read_body
+from farcall_gateway._http import UNBUFFERED, BodyTooLarge, call_body_bytes, read_body
 from farcall_gateway._mcp.caller import SCOPE_KEY, Caller
 from farcall_gateway._mcp.calling import call_tool, keep_null
 from farcall_gateway._mcp.listing import Listeners, list_tools
@@ -34,7 +34,6 @@ _LIST_CHANGED = b'event: message\ndata: {"jsonrpc":"2.0","method":"notifications
 _CANCELLED = "notifications/cancelled"
 _CANCELLATION_BYTES = 4096
 _CANCELLATION_SECONDS = 1
-_UNBUFFERED = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
 
 
 class _Server(Server[Any]):
@@ -47,7 +46,7 @@ class _Server(Server[Any]):
 class Transport:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._body_bytes = 4 * services.settings.argument_bytes + 64 * 1024
+        self._body_bytes = call_body_bytes(services)
         self._listeners = Listeners()
         self._server = _Server(
             "farcall",
@@ -71,8 +70,8 @@ class Transport:
         legacy = caller.legacy
         if method == _CANCELLED:
             await _cancel(caller)
-        elif services.draining.is_set():
-            raise Unavailable("The gateway is stopping. Nothing was started.", retry_after=1)
+        else:
+            services.check_not_draining()
         if request.method != "POST":
             if not legacy or request.method != "GET" or "text/event-stream" not in headers.get("accept", ""):
                 raise HTTPException(405, "MCP requests are POSTs.", {"Allow": "POST"})
@@ -135,7 +134,7 @@ class Transport:
                 yield _LIST_CHANGED if changed else b": ping\n\n"
 
         async with self._listeners.follow(caller) as ticks:
-            response = StreamingResponse(events(ticks), 200, _UNBUFFERED, "text/event-stream")
+            response = StreamingResponse(events(ticks), 200, UNBUFFERED, "text/event-stream")
             await response(request.scope, request.receive, send)
 
 
@@ -187,9 +186,8 @@ async def _padded(
     async with running(manager.handle_request(scope, receive, keep)) as handling:
         await asyncio.wait([handling], timeout=interval)
         if slow := not handling.done():
-            headers = _UNBUFFERED | {"content-type": "application/json"}
-            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-            await send({"type": "http.response.start", "status": 200, "headers": raw})
+            headers = Headers(UNBUFFERED | {"content-type": "application/json"})
+            await send({"type": "http.response.start", "status": 200, "headers": headers.raw})
         while not handling.done():
             await send({"type": "http.response.body", "body": b" ", "more_body": True})
             await asyncio.wait([handling], timeout=interval)

@@ -11,7 +11,8 @@ from fastapi.responses import StreamingResponse
 
 from farcall import FarcallError
 from farcall_gateway._auth import OriginRefused
-from farcall_gateway._http import ERRORS, read_body
+from farcall_gateway._http import UNBUFFERED, read_body
+from farcall_gateway._http_errors import ERRORS
 from farcall_gateway._services import Services
 from farcall_gateway._sse.switchboard import Switchboard
 
@@ -22,7 +23,6 @@ _WAIT_SECONDS = 5.0
 _STREAM_SECONDS = 20.0
 _EVENTS = "text/event-stream"
 _ANSWERS_EVENTS: dict[int | str, dict[str, Any]] = {200: {"content": {_EVENTS: {}}}}
-_HEADERS = {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
 
 Position = Annotated[int, Query(ge=0, lt=2**53)]
 
@@ -52,12 +52,12 @@ def router(services: Services) -> APIRouter:
                 "Access-Control-Allow-Origin": request.headers["origin"],
                 "Access-Control-Allow-Credentials": "true",
             }
-            return Response(_events(0, [orjson.dumps(goodbye)]), 200, _HEADERS | readable, _EVENTS)
+            return Response(_events(0, [orjson.dumps(goodbye)]), 200, UNBUFFERED | readable, _EVENTS)
         handle, message = await switchboard.open(
             request, await read_body(request, services.settings.message_bytes)
         )
         named = b"event: channel\ndata: %b\n\n" % handle.encode() if handle else b""
-        return Response(named + _events(0, [message]), 200, _HEADERS, _EVENTS)
+        return Response(named + _events(0, [message]), 200, UNBUFFERED, _EVENTS)
 
     @routes.post("/read", response_class=Response, responses=_ANSWERS_EVENTS)
     async def read(
@@ -68,7 +68,7 @@ def router(services: Services) -> APIRouter:
         # Before any header is sent, so that a closed channel is a 410.
         waiting = await switchboard.ask(handle, "read", after, _WAIT_SECONDS if mode == "once" else 0)
         if mode != "stream":
-            return Response(_events(after, waiting), 200, _HEADERS, _EVENTS)
+            return Response(_events(after, waiting), 200, UNBUFFERED, _EVENTS)
 
         async def stream(after: int, messages: list[bytes]) -> AsyncIterator[bytes]:
             yield b": open\n\n" + _events(after, messages)
@@ -79,7 +79,7 @@ def router(services: Services) -> APIRouter:
                     if messages := await switchboard.ask(handle, "read", after, _WAIT_SECONDS):
                         yield _events(after, messages)
 
-        return StreamingResponse(stream(after, waiting), 200, _HEADERS, _EVENTS)
+        return StreamingResponse(stream(after, waiting), 200, UNBUFFERED, _EVENTS)
 
     @routes.post("/send", status_code=204)
     async def send(request: Request, offset: Position) -> None:
