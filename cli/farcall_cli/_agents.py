@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from farcall import Dispatcher
 from farcall._extras import missing
-from farcall_cli._common import Exit, fail
+from farcall_cli._errors import Exit, fail, require_extra
 
 if TYPE_CHECKING:
     from farcall_workers import Worker, WorkerSettings
@@ -30,6 +31,14 @@ Agents = Annotated[
 ]
 
 
+WORKER_MODULES = ("arq", "pydantic_ai")
+"""What the `workers` extra brings. An application may well have one of them without the other."""
+
+
+def can_run_agents() -> bool:
+    return not any(missing("workers", module) for module in WORKER_MODULES)
+
+
 def make_worker(
     settings: "WorkerSettings",
     model: str | None,
@@ -38,7 +47,6 @@ def make_worker(
     *,
     scripts: bool = False,
 ) -> "Worker":
-    from farcall import Dispatcher
     from farcall_workers import Agent, Worker
 
     found = _find(agents) if agents else []
@@ -55,9 +63,8 @@ def make_worker(
         fail(f"{agents} is not a farcall_workers.Agent, a list of them, or a Worker.", Exit.USAGE)
     if model:
         listed.append(Agent(model, instructions=instructions, scripts=scripts))
-    needs_sandbox = settings.script_slots and any(each.scripts for each in listed)
-    if needs_sandbox and (message := missing("scripts", "quickjs_rs")):
-        fail(message, Exit.USAGE)
+    if settings.script_slots and any(each.scripts for each in listed):
+        require_extra("scripts", "quickjs_rs")
     return Worker(*listed, settings=settings, dispatcher=dispatcher)
 
 

@@ -1,8 +1,6 @@
 """`farcall approvals`. Whoever can reach Redis is trusted to say who they are."""
 
-import getpass
 import sys
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -10,14 +8,15 @@ import typer
 from farcall import Approval, Decision, Dispatcher
 from farcall._digest import call_digest
 from farcall._submission import check_text
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note, with_dispatcher
-from farcall_cli._text import visible, visible_json
+from farcall_cli._errors import Exit, fail
+from farcall_cli._operator import with_dispatcher
+from farcall_cli._options import AsJson, By, Namespace, RedisUrl, who
+from farcall_cli._text import local_time, print_facts, print_json, print_table, visible, visible_json
 
 app = typer.Typer(help="List, show and answer approvals; revoke grants and consent.", no_args_is_help=True)
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The approval's id.")]
 User = Annotated[str, typer.Argument(help="The user's id, as in their tokens.")]
-By = Annotated[str | None, typer.Option(help="Who answers, for the audit trail. Default: your login name.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. Repeatable.")]
 
 _REFUSALS = {
@@ -44,13 +43,12 @@ def list_open(
     """The oldest 1,000 open approvals."""
     approvals = with_dispatcher(redis_url, namespace, lambda dispatcher: dispatcher.approvals(session))
     if as_json:
-        typer.echo(visible_json([each.model_dump() for each in approvals]))
-    elif approvals:
-        # No arguments here: a part of them could pass for the whole.
-        rows = [(a.id, a.kind, a.session, a.tool, _time(a.expires_ms), a.caller) for a in approvals]
-        _table([("ID", "KIND", "SESSION", "TOOL", "EXPIRES", "CALLER"), *rows])
+        print_json(approvals)
     else:
-        note("No approval is open.")
+        # No arguments here: a part of them could pass for the whole.
+        rows = [(a.id, a.kind, a.session, a.tool, local_time(a.expires_ms), a.caller) for a in approvals]
+        head = ("ID", "KIND", "SESSION", "TOOL", "EXPIRES", "CALLER")
+        print_table(rows, head=head, if_empty="No approval is open.")
 
 
 @app.command()
@@ -59,7 +57,10 @@ def show(
 ) -> None:
     """Exactly what will run if it is approved."""
     approval = _read(approval_id, redis_url, namespace)
-    typer.echo(visible_json(approval.model_dump()) if as_json else _describe(approval))
+    if as_json:
+        print_json(approval)
+    else:
+        _describe(approval)
 
 
 @app.command()
@@ -80,13 +81,13 @@ def approve(
     namespace: Namespace = None,
 ) -> None:
     """Let one call run once, with exactly these arguments."""
-    who = _who(by)
+    approver = who(by)
     if digest is None:
         approval = _read(approval_id, redis_url, namespace)
-        typer.echo(_describe(approval))
+        _describe(approval)
         if not sys.stdin.isatty():
             fail("Not approved: there is no terminal to ask at. Pass --digest.", Exit.USAGE)
-        if not typer.confirm(f"\nApprove as {visible(who)}?"):
+        if not typer.confirm(f"\nApprove as {visible(approver)}?"):
             fail("Not approved. The approval stays open.")
         digest = approval.digest
     decision = with_dispatcher(
@@ -96,7 +97,7 @@ def approve(
             approval_id,
             approved=True,
             digest=digest,
-            by=who,
+            by=approver,
             roles=roles or (),
             remember=remember,
             expires_in=expires_in,
@@ -115,12 +116,12 @@ def decline(
     namespace: Namespace = None,
 ) -> None:
     """Refuse a call. It ends as `declined`."""
-    who, digest = _who(by), _read(approval_id, redis_url, namespace).digest
+    approver, digest = who(by), _read(approval_id, redis_url, namespace).digest
     decision = with_dispatcher(
         redis_url,
         namespace,
         lambda dispatcher: dispatcher.decide(
-            approval_id, approved=False, digest=digest, by=who, roles=roles or (), reason=reason
+            approval_id, approved=False, digest=digest, by=approver, roles=roles or (), reason=reason
         ),
     )
     _tell(decision, "Declined.")
@@ -130,7 +131,7 @@ def decline(
 def revoke(approval_id: Id, by: By = None, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Take back a yes whose call has not started."""
     decision = with_dispatcher(
-        redis_url, namespace, lambda dispatcher: dispatcher.revoke_grant(approval_id, by=_who(by))
+        redis_url, namespace, lambda dispatcher: dispatcher.revoke_grant(approval_id, by=who(by))
     )
     _require(decision)
     typer.echo("Revoked. The call will not run.")
@@ -143,11 +144,10 @@ def consents(
     """The categories that a user allows without being asked."""
     allowed = with_dispatcher(redis_url, namespace, lambda dispatcher: dispatcher.consents(user))
     if as_json:
-        typer.echo(visible_json([each.model_dump() for each in allowed]))
-    elif allowed:
-        _table([("CATEGORY", "SINCE"), *((each.category, _time(each.since_ms)) for each in allowed)])
+        print_json(allowed)
     else:
-        note(f"{user} has no remembered consent.")
+        rows = [(each.category, local_time(each.since_ms)) for each in allowed]
+        print_table(rows, head=("CATEGORY", "SINCE"), if_empty=f"{user} has no remembered consent.")
 
 
 @app.command()
@@ -168,15 +168,6 @@ def revoke_consent(
     typer.echo(visible(f"Revoked: {forgotten}." if forgotten else f"{user} had no such remembered consent."))
 
 
-def _who(by: str | None) -> str:
-    if by is not None:
-        return check_text("--by", by)
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        fail("You have no login name here. Pass --by.", Exit.USAGE)
-
-
 def _read(approval_id: str, redis_url: str | None, namespace: str | None) -> Approval:
     """An open approval, whose digest has been checked to cover what is shown of it."""
     check_text("ID", approval_id)
@@ -189,7 +180,7 @@ def _read(approval_id: str, redis_url: str | None, namespace: str | None) -> App
     return approval
 
 
-def _describe(approval: Approval) -> str:
+def _describe(approval: Approval) -> None:
     if approval.kind == "consent":
         needs = f"the consent of {approval.user}"
     else:
@@ -207,14 +198,14 @@ def _describe(approval: Approval) -> str:
         "message": approval.message,
         "needs": needs,
         "categories": ", ".join(approval.categories),
-        "expires": _time(approval.expires_ms),
+        "expires": local_time(approval.expires_ms),
         "digest": approval.digest,
         "tool": approval.tool,
         "effect": approval.effect or "unstated",
         "resources": approval.resources and visible_json(approval.resources, indent=None),
     }
-    lines = [visible(f"{name:12}{fact}") for name, fact in facts.items() if fact]
-    return "\n".join([*lines, "arguments", visible_json(approval.arguments)])
+    print_facts(facts)
+    typer.echo(f"arguments\n{visible_json(approval.arguments)}")
 
 
 def _require(decision: Decision) -> None:
@@ -230,14 +221,3 @@ def _tell(decision: Decision, done: str) -> None:
         typer.echo(done)
     else:
         typer.echo(f"That answer was already on record, so nothing changed. {_REFUSALS[decision.reason]}")
-
-
-def _time(milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC).astimezone().isoformat(timespec="seconds")
-
-
-def _table(rows: list[tuple[str, ...]]) -> None:
-    cells = [[visible(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -3,15 +3,16 @@
 import asyncio
 import sys
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from farcall import Dispatcher, FarcallError, Outcome, Progress, Started, Status
 from farcall._submission import Arguments, CallOptions
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note, with_dispatcher
-from farcall_cli._text import visible, visible_json
+from farcall_cli._errors import Exit, fail, note
+from farcall_cli._operator import with_dispatcher
+from farcall_cli._options import AsJson, Namespace, RedisUrl
+from farcall_cli._text import print_json, print_table, visible_json
 
 _APPROVAL_POLL_INTERVAL = 0.5
 
@@ -67,15 +68,10 @@ def call(
 async def _list_tools(dispatcher: Dispatcher, session: str, as_json: bool) -> None:
     tools = await dispatcher.tools(session)
     if as_json:
-        consents = (each.consent and each.consent.model_dump() for each in tools)
-        typer.echo(visible_json([asdict(t) | {"consent": c} for t, c in zip(tools, consents, strict=True)]))
-        return
-    if not tools:
-        note(f"The session {session} has no tools. Is a client connected?")
-    width = max((len(each.name) for each in tools), default=0)
-    for each in tools:
-        summary = each.description.partition("\n")[0]
-        typer.echo(visible(f"{each.name:{width}}  {each.effect or '-':6}  {summary}").rstrip())
+        print_json(tools)
+    else:
+        rows = [(each.name, each.effect or "-", each.description.partition("\n")[0]) for each in tools]
+        print_table(rows, if_empty=f"The session {session} has no tools. Is a client connected?")
 
 
 async def _call(

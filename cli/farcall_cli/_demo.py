@@ -13,12 +13,14 @@ from tempfile import TemporaryDirectory
 import typer
 
 from farcall import Policy
-from farcall._extras import missing
 from farcall._redis.url import locate
-from farcall_cli._common import Exit, RedisUrl, fail, load_settings
+from farcall_cli._agents import can_run_agents
 from farcall_cli._demo_steps import FILES, POLICY, STEPS, USER, Stage, expect, say
+from farcall_cli._errors import Exit, fail
+from farcall_cli._options import RedisUrl, load_settings
 from farcall_cli._private_redis import ON_FAKEREDIS, free_port, given_url, private_redis
-from farcall_cli._serving import LOOPBACK, listen, run_until_stopped, serving, url_of
+from farcall_cli._serving import LOOPBACK, listen, serving, url_of
+from farcall_cli._signals import run_until_stopped
 from farcall_gateway import Gateway, GatewaySettings, mint_token
 
 # Never the user's own: the policy and the short lease hold for a whole namespace.
@@ -82,7 +84,7 @@ async def _set_stage(parts: AsyncExitStack, redis_url: str | None, directory: Pa
 
 
 async def _start_worker(parts: AsyncExitStack, redis_url: str) -> bool:
-    if missing("workers", "arq"):
+    if not can_run_agents():
         say("agent", "plain calls from this process; with `farcall[workers]`, an agent on a worker")
         return False
     from farcall_cli._scripted_model import scripted_model

@@ -133,8 +133,6 @@ STEPS: list[tuple[str, Callable[[Stage], Awaitable[None]]]] = [
     ("An allowed call runs on the client", _allowed),
     ("A denied call never reaches it", _denied),
     ("An approval covers one call, once", _approved_once),
-    (
-        "When the client dies mid-call, farcall says that it does not know",
-        _killed,
-    ),  # last: it ends the client
+    # Last, since it ends the client.
+    ("When the client dies mid-call, farcall says that it does not know", _killed),
 ]

@@ -17,12 +17,13 @@ import typer
 from pydantic import BaseModel, Field, ValidationError
 
 from farcall import Policy
-from farcall._extras import missing
-from farcall_cli._agents import Agents, Instructions, Model, make_worker
-from farcall_cli._common import Exit, Namespace, RedisUrl, Secret, fail, load_settings
-from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
+from farcall_cli._agents import WORKER_MODULES, Agents, Instructions, Model, can_run_agents, make_worker
+from farcall_cli._errors import Exit, fail, require_extra
+from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging, silence
+from farcall_cli._options import Namespace, RedisUrl, Secret, load_settings
 from farcall_cli._private_redis import ON_FAKEREDIS, free_port, given_url, private_redis
-from farcall_cli._serving import LOOPBACK, Origins, Port, listen, run_until_stopped, serving, url_of
+from farcall_cli._serving import LOOPBACK, Origins, Port, listen, serving, url_of
+from farcall_cli._signals import run_until_stopped
 from farcall_client import Client
 from farcall_gateway import Gateway, GatewaySettings, mint_token
 from farcall_gateway._playground import add_playground
@@ -81,8 +82,8 @@ def dev(
     """Run Redis, a gateway, a worker and a sample client on loopback, and print a first call to paste."""
     flags = {"namespace": namespace, "secret": secret, "origins": origins or None}
     settings = load_settings(GatewaySettings, **flags)
-    if (model or agents) and (message := missing("workers", "arq")):
-        fail(message, Exit.USAGE)
+    if model or agents:
+        require_extra("workers", *WORKER_MODULES)
     listener = listen(LOOPBACK, port)
     # Whoever holds the port holds its folder, so two servers never write one append-only file.
     directory = data_dir.resolve() / f"dev-{listener.getsockname()[1]}"
@@ -140,6 +141,7 @@ async def _start_redis(running: Dev, directory: Path, kept: _Kept) -> str:
     running.facts["Redis"] = f"a private {redis.program}, with its files in {directory}"
     if redis.program is None:
         running.facts["Redis"] = ON_FAKEREDIS
+        silence("redis_unsafe")  # Its advice is for a real server, and the line above has what applies here.
     running.exports["FARCALL_REDIS_URL"] = redis.url
     return redis.url
 
@@ -174,7 +176,7 @@ async def _ensure_policy(running: Dev, gateway: Gateway) -> None:
 
 
 async def _start_worker(running: Dev, gateway: Gateway, chosen: _Chosen) -> None:
-    if missing("workers", "arq"):
+    if not can_run_agents():
         running.facts["Worker"] = "none, so nothing answers the chat. Install `farcall[workers]` for one."
         return
     from farcall_cli._scripted_model import scripted_model

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import zlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -13,17 +13,18 @@ from farcall import Dispatcher, FarcallError, IncompatibleStore, Overloaded, Set
 from farcall._findings import MAKE_ROOM, Finding
 from farcall._keys import FORMAT
 from farcall._ops.census import processes
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, Secret, fail, load_settings
 from farcall_cli._doctor_trip import round_trip
+from farcall_cli._errors import Exit, bad_settings, fail
 from farcall_cli._operator import operator_settings
-from farcall_cli._text import visible, visible_json
+from farcall_cli._options import AsJson, Namespace, RedisUrl, Secret, load_settings
+from farcall_cli._text import print_json, visible
 from farcall_client._connection import socket_url
 from farcall_gateway import GatewaySettings
 from farcall_gateway._verifier import fetch_keys
 
-_NEW_SECRET = "Make one with `openssl rand -hex 32`."
 _RISKS = ("may_evict", "may_lose_writes", "eviction_unknown", "persistence_unknown")
 """Too slight for a warning at every start of every process, but not for a check of the deployment."""
+_NEW_SECRET = "Make one with `openssl rand -hex 32`."
 _RANDOM_LOOKING = re.compile(r"(?=[A-Za-z+/]*\d)[A-Za-z\d+/]{32,}")
 _PLACEHOLDER = re.compile("change.?me|secret|password|example|insecure|0123456789|abcdefgh", re.IGNORECASE)
 
@@ -48,7 +49,7 @@ def doctor(
             fail(f"--url: {error}", Exit.USAGE)
     findings = asyncio.run(_examine(store, secret, url))
     if as_json:
-        typer.echo(visible_json([asdict(each) for each in findings]))
+        print_json(findings)
     else:
         for each in findings:
             typer.echo(visible(f"{each.level:9}{each.code:21}{each.message}"))
@@ -101,17 +102,11 @@ async def _namespace(dispatcher: Dispatcher) -> list[Finding]:
 
 
 async def _tokens(given_secret: str | None) -> tuple[str | None, list[Finding]]:
+    """The secret, if there is a usable one, and the findings."""
     try:
         settings = load_settings(GatewaySettings, secret=given_secret)
     except ValidationError as error:
-        return None, [
-            Finding(
-                "bad_setting",
-                "error",
-                f"FARCALL_{str(each['loc'][0]).upper()}: {each['msg'].removeprefix('Value error, ')}.",
-            )
-            for each in error.errors()
-        ]
+        return None, [Finding("bad_setting", "error", f"{each}.") for each in bad_settings(error)]
     secret, found = settings.secret.get_secret_value() if settings.secret else None, []
     if secret:
         found.append(_strength("FARCALL_SECRET", secret))

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from farcall._log import get_logger
-from farcall_cli._common import Namespace, RedisUrl, Secret, load_settings
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
-from farcall_cli._serving import LOOPBACK, Origins, Port, listen, run_until_stopped, serving, url_of
+from farcall_cli._options import Namespace, RedisUrl, Secret, load_settings
+from farcall_cli._serving import LOOPBACK, Origins, Port, listen, serving, url_of
+from farcall_cli._signals import run_until_stopped
 from farcall_cli._telemetry import export_spans
 from farcall_gateway import Gateway, GatewaySettings
 

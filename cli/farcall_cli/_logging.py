@@ -57,3 +57,9 @@ def configure_logging(level: Level, form: Format) -> None:
     # Below `warning`, other libraries log URLs, headers and whole frames.
     logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
     logging.getLogger("farcall").setLevel(number)
+
+
+def silence(event: str) -> None:
+    """Leave one of farcall's events out of the log that `configure_logging` set up."""
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(lambda record: getattr(record, "fields", {}).get("event") != event)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from farcall_cli._common import errors_as_messages
+from farcall_cli._errors import errors_as_messages
 
 COMMANDS = {
     "demo": "Run the whole round trip in this terminal.",

@@ -1,11 +1,11 @@
-"""How `ops` and `doctor` open a namespace."""
+"""How a command that is not a server opens a namespace: without changing its settings."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from farcall import Dispatcher, Settings
-from farcall_cli._common import load_settings
+from farcall_cli._options import load_settings
 
 T = TypeVar("T")
 
@@ -16,7 +16,7 @@ def operator_settings(redis_url: str | None, namespace: str | None) -> Settings:
     return Settings.model_construct(set(), **dict(given))
 
 
-def as_operator(
+def with_dispatcher(
     redis_url: str | None, namespace: str | None, work: Callable[[Dispatcher], Awaitable[T]]
 ) -> T:
     async def run() -> T:

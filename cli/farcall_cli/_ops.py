@@ -4,16 +4,15 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from pydantic_core import to_jsonable_python
 
 from farcall import Dispatcher, Event
 from farcall._ops import calls as _calls
 from farcall._ops import census
-from farcall_cli._approvals import _table, _time, _who
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note
-from farcall_cli._operator import as_operator
+from farcall_cli._errors import Exit, fail, note
+from farcall_cli._operator import with_dispatcher
 from farcall_cli._ops_events import events, export
-from farcall_cli._text import visible, visible_json
+from farcall_cli._options import AsJson, By, Namespace, RedisUrl, who
+from farcall_cli._text import local_time, print_facts, print_json, print_table, visible, visible_json
 
 app = typer.Typer(help="See calls, sessions and events; cancel, disconnect and erase.", no_args_is_help=True)
 app.command()(events)
@@ -21,12 +20,7 @@ app.command()(export)
 
 CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's id.")]
 Session = Annotated[str, typer.Argument(help="The session's id.")]
-By = Annotated[str | None, typer.Option(help="Who acts, for the audit trail. Default: your login name.")]
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
-
-
-def _json(value: Any) -> None:
-    typer.echo(visible_json(to_jsonable_python(value)))
 
 
 def _note_if_cut(found: list[Any], limit: int) -> None:
@@ -39,14 +33,12 @@ def calls(
     limit: Limit = 200, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
 ) -> None:
     """Open calls, oldest first, and why each waits."""
-    found = as_operator(redis_url, namespace, lambda d: _calls.open_calls(d._core, limit))
+    found = with_dispatcher(redis_url, namespace, lambda d: _calls.open_calls(d._core, limit))
     if as_json:
-        _json(found)
-    elif found:
-        rows = [(each.id, each.state, each.session, each.tool, each.why) for each in found]
-        _table([("ID", "STATE", "SESSION", "TOOL", "WHY"), *rows])
+        print_json(found)
     else:
-        note("No call is open.")
+        rows = [(each.id, each.state, each.session, each.tool, each.why) for each in found]
+        print_table(rows, head=("ID", "STATE", "SESSION", "TOOL", "WHY"), if_empty="No call is open.")
     _note_if_cut(found, limit)
 
 
@@ -55,9 +47,10 @@ def show(
     call_id: CallId, as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None
 ) -> None:
     """One call: why it waits or how it ended, its receipt and its timeline."""
-    report = as_operator(redis_url, namespace, lambda d: _calls.report(d._core, call_id))
+    report = with_dispatcher(redis_url, namespace, lambda d: _calls.report(d._core, call_id))
     if as_json:
-        return _json(report)
+        print_json(report)
+        return
     call, receipt = report.call, report.receipt
     facts = {
         "call": call.id,
@@ -68,21 +61,18 @@ def show(
         "tool": call.tool,
         "session": call.session,
         "caller": call.caller,
-        "submitted": call.submitted_ms and _time(call.submitted_ms),
-        "deadline": call.deadline_ms and _time(call.deadline_ms),
+        "submitted": call.submitted_ms and local_time(call.submitted_ms),
+        "deadline": call.deadline_ms and local_time(call.deadline_ms),
         "approval": report.approval and report.approval.id,
     }
     for name in ("rule", "policy_version", "approver", "client", "user", "digest") if receipt else ():
         facts[name.removesuffix("_version")] = getattr(receipt, name)
-    for name, fact in facts.items():
-        if fact:
-            typer.echo(visible(f"{name:13}{fact}"))
+    print_facts(facts)
     if report.timeline:
         typer.echo()
-        _table([_step(each, report.timeline[0].at_ms) for each in report.timeline])
+        print_table([_step(each, report.timeline[0].at_ms) for each in report.timeline])
     if not report.timeline_complete:
         note("Some events may be missing: they are past retention, or too far apart.")
-    return None
 
 
 def _step(event: Event, began_ms: int) -> tuple[str, ...]:
@@ -105,19 +95,16 @@ def sessions(
             await census.sessions(core, limit) if session is None else [await census.session(core, session)]
         )
 
-    found = as_operator(redis_url, namespace, read)
+    found = with_dispatcher(redis_url, namespace, read)
     if as_json:
-        _json(found)
-    elif found:
-        rows: list[tuple[str, ...]] = [("SESSION", "OPEN", "CLIENT", "STATE", "USER", "TOOLS")]
-        for each in found:
-            clients: list[tuple[str, ...]] = [
-                (c.id, c.state, c.user, " ".join(c.tools)) for c in each.clients
-            ]
-            rows += [(each.id, str(each.open_calls), *client) for client in clients or [("-", "", "", "")]]
-        _table(rows)
+        print_json(found)
     else:
-        note("No session has a client or an open call.")
+        rows: list[tuple[str, ...]] = []
+        for each in found:
+            clients = [(c.id, str(c.state), c.user, " ".join(c.tools)) for c in each.clients]
+            rows += [(each.id, str(each.open_calls), *client) for client in clients or [("-", "", "", "")]]
+        head = ("SESSION", "OPEN", "CLIENT", "STATE", "USER", "TOOLS")
+        print_table(rows, head=head, if_empty="No session has a client or an open call.")
     if session is None:
         _note_if_cut(found, limit)
 
@@ -125,18 +112,16 @@ def sessions(
 @app.command()
 def processes(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Gateways, workers, and hosts of guarded functions."""
-    found = as_operator(redis_url, namespace, lambda d: census.processes(d._core))
+    found = with_dispatcher(redis_url, namespace, lambda d: census.processes(d._core))
     rows = [
         *(("gateway", each.id, f"{each.clients} clients") for each in found.gateways),
         *(("worker", each.id, " ".join(each.agents)) for each in found.workers),
         *(("host", each.id, " ".join(each.functions)) for each in found.hosts),
     ]
     if as_json:
-        _json(found)
-    elif rows:
-        _table([("KIND", "ID", "SERVES"), *rows])
+        print_json(found)
     else:
-        note("No gateway or worker is running.")
+        print_table(rows, head=("KIND", "ID", "SERVES"), if_empty="No gateway or worker is running.")
 
 
 @app.command()
@@ -150,13 +135,13 @@ def cancel(
     """End a call that has not started, or ask a running one to stop."""
 
     async def work(dispatcher: Dispatcher) -> tuple[bool, str | None]:
-        cancelled = await dispatcher.cancel(call_id, by=_who(by))
+        cancelled = await dispatcher.cancel(call_id, by=who(by))
         outcome = await dispatcher.outcome(call_id)
         return cancelled, outcome.status.value if outcome else None
 
-    cancelled, status = as_operator(redis_url, namespace, work)
+    cancelled, status = with_dispatcher(redis_url, namespace, work)
     if as_json:
-        _json({"cancelled": cancelled, "status": status})
+        print_json({"cancelled": cancelled, "status": status})
     elif cancelled:
         typer.echo("Cancelled. It did not start.")
     else:
@@ -172,7 +157,7 @@ def disconnect(
     namespace: Namespace = None,
 ) -> None:
     """End a session's open calls and runs, and send its clients away. Their tokens stay valid."""
-    as_operator(redis_url, namespace, lambda d: d.disconnect(session, by=_who(by)))
+    with_dispatcher(redis_url, namespace, lambda d: d.disconnect(session, by=who(by)))
     typer.echo(visible_json({"disconnected": session}) if as_json else f"Disconnected {session}.")
 
 
@@ -190,6 +175,6 @@ def erase(
         fail("Not erased: there is no terminal to ask at. Pass --yes.", Exit.USAGE)
     if not (yes or typer.confirm(f"Erase {visible(session)} for good?", err=True)):
         fail("Not erased.")
-    erased = as_operator(redis_url, namespace, lambda d: d.erase(session, by=_who(by)))
+    erased = with_dispatcher(redis_url, namespace, lambda d: d.erase(session, by=who(by)))
     told = f"Erased {session}, with {erased} outcomes."
     typer.echo(visible_json({"erased_calls": erased}) if as_json else told)

@@ -3,17 +3,16 @@
 import os
 import sys
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from farcall import Dispatcher, Event, EventPage
 from farcall._ops.census import now_ms, recent_cursor
-from farcall_cli._approvals import _time
-from farcall_cli._common import AsJson, Exit, Namespace, RedisUrl, fail, note
-from farcall_cli._operator import as_operator
-from farcall_cli._text import visible, visible_json
+from farcall_cli._errors import Exit, fail, note
+from farcall_cli._operator import with_dispatcher
+from farcall_cli._options import AsJson, Namespace, RedisUrl
+from farcall_cli._text import local_time, visible, visible_json
 
 _PAGE = 2000
 _GAP = "Retention removed some events before they were read."
@@ -48,7 +47,7 @@ def events(
                 note(_GAP)
             _print(map(_as_json if as_json else _as_line, _matching(page, wanted)))
 
-    as_operator(redis_url, namespace, work)
+    with_dispatcher(redis_url, namespace, work)
 
 
 def export(
@@ -72,7 +71,7 @@ def export(
         note(f"cursor {position}")
         return gap
 
-    if as_operator(redis_url, namespace, work):
+    if with_dispatcher(redis_url, namespace, work):
         fail(_GAP)
 
 
@@ -102,12 +101,12 @@ def _matching(page: EventPage, wanted: dict[str, set[str]]) -> Iterable[Event]:
 
 
 def _as_json(event: Event) -> str:
-    return visible_json(asdict(event), indent=None)
+    return visible_json(event, indent=None)
 
 
 def _as_line(event: Event) -> str:
     facts = (f"{name}={value}" for name in _IN_A_LINE if (value := getattr(event, name)))
-    return visible(f"{_time(event.at_ms)} {event.type:19} {' '.join(facts)}")
+    return visible(f"{local_time(event.at_ms)} {event.type:19} {' '.join(facts)}")
 
 
 def _print(lines: Iterable[str]) -> None:

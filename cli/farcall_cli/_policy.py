@@ -12,7 +12,8 @@ from farcall._policy import NO_POLICY, Explanation
 from farcall._policy.mistakes import printable
 from farcall._schemas import compile_schema
 from farcall._values import BadValue, freeze
-from farcall_cli._common import Namespace, RedisUrl, with_dispatcher
+from farcall_cli._operator import with_dispatcher
+from farcall_cli._options import AsJson, Namespace, RedisUrl
 
 app = typer.Typer(help="Check, explain, apply and show policy.", no_args_is_help=True)
 
@@ -88,7 +89,7 @@ def explain(
     context: Annotated[str, typer.Option(help="The client's context, as JSON.")] = "{}",
     session: Annotated[str, typer.Option(help="The session's id. Its labels are not looked up.")] = "session",
     label: Annotated[list[str] | None, typer.Option(help="A label of the session. Repeatable.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
     redis_url: RedisUrl = None,
     namespace: Namespace = None,
 ) -> None:

@@ -2,16 +2,14 @@
 
 import asyncio
 import errno
-import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from typing import Annotated, Any
 
 import typer
-from uvicorn.loops.auto import auto_loop_factory
 
-from farcall_cli._common import Exit, fail
+from farcall_cli._errors import Exit, fail
 from farcall_gateway import Gateway
 from farcall_gateway._server import Server
 
@@ -61,31 +59,3 @@ async def serving(gateway: Gateway, listener: socket.socket) -> AsyncIterator[No
         finally:
             server.should_exit = True
             await task
-
-
-def run_until_stopped(work: Coroutine[Any, Any, None]) -> bool:
-    """Run `work`, and cancel it on SIGINT, SIGTERM or SIGHUP. True if it came to its own end."""
-
-    async def run() -> bool:
-        loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
-
-        def stop(*_: object) -> None:
-            # Only once: a second signal must not cut short the clean-up, every step of which has a bound.
-            loop.call_soon_threadsafe(lambda: task.cancelling() or task.cancel())
-
-        for number in signal.Signals:
-            # Under nohup, SIGHUP is ignored, and stays so.
-            hangs_up = number.name == "SIGHUP" and signal.getsignal(number) != signal.SIG_IGN
-            if hangs_up or number.name in ("SIGINT", "SIGTERM"):
-                signal.signal(number, stop)
-        try:
-            with suppress(asyncio.CancelledError):
-                await task
-        finally:
-            stop_signals = (each for each in signal.Signals if signal.getsignal(each) is stop)
-            for number in stop_signals:
-                signal.signal(number, signal.SIG_IGN)
-        return not task.cancelled()
-
-    with asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
-        return runner.run(run())

@@ -1,21 +1,9 @@
-"""What a server command tells the outside about itself: spans, and that it is alive."""
+"""Exporting a server command's spans."""
 
-import asyncio
 import os
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, NoReturn
 
-import typer
-
-from farcall import Dispatcher, FarcallError, Settings
-from farcall_cli._common import Exit, fail
-
-_ALIVE_INTERVAL = 2
-
-AliveFile = Annotated[
-    Path | None, typer.Option(help="Touched every 2 s while Redis answers, for a health check.")
-]
+from farcall import Settings
+from farcall_cli._errors import Exit, fail
 
 
 def export_spans(settings: Settings, service: str) -> None:
@@ -34,12 +22,3 @@ def export_spans(settings: Settings, service: str) -> None:
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
-
-
-async def stay_alive(dispatcher: Dispatcher, file: Path | None) -> NoReturn:
-    while True:
-        if file:
-            with suppress(FarcallError):
-                await dispatcher._core.node.command(0, "PING")
-                file.touch()
-        await asyncio.sleep(_ALIVE_INTERVAL)

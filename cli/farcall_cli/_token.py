@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from farcall_cli._common import Exit, Secret, fail, load_settings
+from farcall_cli._errors import Exit, fail
+from farcall_cli._options import Secret, load_settings
 from farcall_gateway._auth import SCOPES, SESSION_SCOPES, mint_token
 from farcall_gateway._settings import GatewaySettings
 

@@ -1,15 +1,21 @@
 """`farcall worker`."""
 
-from typing import Annotated
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
-from farcall._extras import missing
-from farcall_cli._agents import Agents, Instructions, Model, make_worker
-from farcall_cli._common import Exit, Namespace, RedisUrl, fail, load_settings
+from farcall import Dispatcher, FarcallError
+from farcall_cli._agents import WORKER_MODULES, Agents, Instructions, Model, make_worker
+from farcall_cli._errors import Exit, fail, require_extra
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging
-from farcall_cli._serving import run_until_stopped
-from farcall_cli._telemetry import AliveFile, export_spans, stay_alive
+from farcall_cli._options import Namespace, RedisUrl, load_settings
+from farcall_cli._signals import run_until_stopped
+from farcall_cli._telemetry import export_spans
+
+_ALIVE_INTERVAL = 2
 
 
 def worker(
@@ -29,19 +35,20 @@ def worker(
         str | None, typer.Option(metavar="URL", help="arq's Redis. Default: FARCALL_QUEUE_URL, or the same.")
     ] = None,
     namespace: Namespace = None,
-    alive_file: AliveFile = None,
+    alive_file: Annotated[
+        Path | None, typer.Option(help="Touched every 2 s while Redis answers, for a health check.")
+    ] = None,
     log_level: LogLevel = Level.INFO,
     log_format: LogFormat = Format.CONSOLE,
 ) -> None:
     """Run one arq worker. On SIGTERM or Ctrl-C it hands its runs to the others, and stops."""
-    if message := missing("workers", "arq") or missing("workers", "pydantic_ai"):
-        fail(message, Exit.USAGE)
+    require_extra("workers", *WORKER_MODULES)
     if not (model or agents or scripts):
         fail("Give --model, such as openai-chat:gpt-4o, or --agents MODULE:NAME, or --scripts.", Exit.USAGE)
     if scripts and agents and not model:
         fail("--scripts does not change what --agents names. Give an Agent `scripts=True`.", Exit.USAGE)
-    if scripts and (message := missing("scripts", "quickjs_rs")):
-        fail(message, Exit.USAGE)
+    if scripts:
+        require_extra("scripts", "quickjs_rs")
     from farcall_workers import ScriptWorker, WorkerSettings
 
     settings = load_settings(
@@ -56,7 +63,16 @@ def worker(
 
     async def run() -> None:
         async with running:
-            await stay_alive(running.dispatcher, alive_file)
+            await _stay_alive(running.dispatcher, alive_file)
 
     configure_logging(log_level, log_format)
     run_until_stopped(run())
+
+
+async def _stay_alive(dispatcher: Dispatcher, file: Path | None) -> NoReturn:
+    while True:
+        if file:
+            with suppress(FarcallError):
+                await dispatcher._core.node.command(0, "PING")
+                file.touch()
+        await asyncio.sleep(_ALIVE_INTERVAL)

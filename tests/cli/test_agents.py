@@ -22,6 +22,7 @@ async def test_on_fakeredis_devs_scripted_agent_answers_with_the_sample_tool(she
     dev = shell.start("dev", "--port", 0, PATH=str(shell.folder))
     await dev.prints("Bearer")
     assert "fakeredis" in dev.out and "a scripted stand-in" in dev.out
+    assert "worker_ready" in dev.err and "redis_unsafe" not in dev.err
     url, secret = re.search(r"http://127.0.0.1:\d+", dev.out)[0], re.search("FARCALL_SECRET=(.*)", dev.out)[1]
     token = mint_token(secret, user="you", session="sample", scopes=["chat"])
     async with Client(url, token, connect_timeout=30) as client:
