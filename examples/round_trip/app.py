@@ -47,6 +47,13 @@ gateway = Gateway(authenticate=authenticate)
 gateway.mount(app, "/farcall")
 
 
+@app.post("/logout")
+async def log_out(login: Annotated[str, Cookie()] = "") -> None:
+    """A connection is authenticated when it opens, so forgetting the login alone would leave it working."""
+    if user := logins.pop(login, None):
+        await gateway.dispatcher.disconnect(user)
+
+
 @app.get("/files")
 async def list_files(login: Annotated[str, Cookie()] = "") -> dict[str, Any]:
     """Where your agent would run: it awaits a tool on the device of whoever is logged in."""

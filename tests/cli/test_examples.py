@@ -49,3 +49,9 @@ async def test_the_mounted_gateway_takes_only_the_apps_own_login(cli, stack):
     client = cli.spawn(sys.executable, EXAMPLES / "client.py", f"{url}/farcall", FARCALL_TOKEN=login)
     await client.prints("Offering")
     assert (await http.get("/files")).json()["files"] == ["report.odt"]
+
+    dispatcher = await stack.dispatcher()
+    assert await dispatcher.clients("ana")
+    assert (await http.post("/logout")).status_code == 200
+    assert await dispatcher.clients("ana") == []
+    assert (await http.get("/farcall/v1/sessions/ana/tools")).status_code == 401
