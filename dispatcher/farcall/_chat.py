@@ -21,7 +21,7 @@ from farcall._chat_events import (
 from farcall._errors import InvalidRequest, KeyConflict, Overloaded, UnknownAgent, UnknownRun
 from farcall._keys import check_session, new_run_id
 from farcall._node import Node
-from farcall._submission import check_text
+from farcall._submission import check_text, key_digest
 from farcall._tasks import wait_at_most
 from farcall._values import BadValue, canonical, freeze
 from farcall._watching import Watchers
@@ -80,9 +80,12 @@ class Chat:
         """
         partition = self._partition(session)
         encoded, frozen = self._check_message(text), self._check_context(context)
-        check_agent(agent), check_text("user", user)
-        named = "" if key is None else _key_digest(session, key)
-        request = _digest(canonical([agent, user, text, orjson.loads(frozen)])) if named else ""
+        check_agent(agent)
+        check_text("user", user)
+        named = "" if key is None else key_digest(session, key)
+        request = (
+            sha256(canonical([agent, user, text, orjson.loads(frozen)])).hexdigest()[:32] if named else ""
+        )
         inputs = (session, agent, user, named, request, "1" if interrupt else "", encoded, frozen)
         match await self._node.run("send_message", partition, new_run_id(partition), *inputs):
             case [b"accepted", run_id]:
@@ -97,7 +100,7 @@ class Chat:
     async def find(self, session: str, key: str) -> str | None:
         """The id of the run whose message was sent with this key, if any. It never makes one."""
         partition = self._partition(session)
-        name = self._node.layout.key("sent", partition, digest=_key_digest(session, key))
+        name = self._node.layout.key("sent", partition, digest=key_digest(session, key))
         stored: bytes | None = await self._node.command(partition, "GET", name)
         return stored.split()[0].decode() if stored else None
 
@@ -205,14 +208,6 @@ class Chat:
             return freeze(context, max_bytes=limits.chat_bytes, max_depth=limits.depth)[1]
         except BadValue as problem:
             raise InvalidRequest(f"The context cannot be accepted. {problem}") from None
-
-
-def _digest(value: bytes) -> str:
-    return sha256(value).hexdigest()[:32]
-
-
-def _key_digest(session: str, key: str) -> str:
-    return _digest(canonical([session, check_text("key", key, 1024)]))
 
 
 def _messages(entries: list[Any]) -> list[Message]:

@@ -13,8 +13,9 @@ from farcall._core import Core
 from farcall._errors import FarcallError, Fenced
 from farcall._executions.records import Execution, Script
 from farcall._executions.store import ExecutionStore, InRun
+from farcall._holding import renew_until
 from farcall._outcome import Outcome
-from farcall._redis.pipe import Argument
+from farcall._redis.connections import Argument
 from farcall._submission import Arguments, CallOptions, Request
 
 _FENCED = "The run was cancelled, or another worker has it."
@@ -67,13 +68,8 @@ class HeldRun:
 
     async def hold(self) -> NoReturn:
         """Keep the lease until cancelled, or raise `Fenced`."""
-        while True:
-            try:
-                async with asyncio.timeout(self._lease / 4):
-                    await self._lost.wait()
-                raise Fenced(_FENCED)
-            except TimeoutError:
-                await self._write("renew")
+        await renew_until(self._lost, self._lease, lambda: self._write("renew"))
+        raise Fenced(_FENCED)
 
     # The model's text.
 
@@ -151,11 +147,11 @@ class HeldRun:
         execution_id = await ExecutionStore(self._core.node).start(script, timeout=timeout, place=place)
         self._step[f"call:{slot}"] = execution_id.encode()
 
-    async def announce_calls(self, calls: Sequence[ClientCall], *, batch: str = "") -> None:
-        """Show calls in the session's feed, once for each step and `batch`."""
+    async def announce_calls(self, calls: Sequence[ClientCall]) -> None:
+        """Show calls in the session's feed, once for each step."""
         shown = [each.model_dump() for each in calls]
         event = {"type": "calls", "run_id": self.id, "step": self.step, "calls": shown}
-        await self._write("announce", f"announced:{batch}", orjson.dumps(event))
+        await self._write("announce", "announced:", orjson.dumps(event))
 
     # Each of these ends the hold.
 

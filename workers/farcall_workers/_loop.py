@@ -11,8 +11,9 @@ import orjson
 from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 
-from farcall import Dispatcher, Overloaded, ResourceMapperError, Status, Tool
+from farcall import Dispatcher, Overloaded, ResourceMapperError, Tool
 from farcall._chat_events import ClientCall
+from farcall._holding import not_made
 from farcall._runs import HeldRun
 from farcall._tool_names import model_names
 from farcall.adapters._bridge import Definition
@@ -147,12 +148,8 @@ class Loop:
             await run.submit(
                 slot, tool, call.args, run_timeout=agent.run_timeout, approval_timeout=agent.approval_timeout
             )
-        except Overloaded as error:
-            await keep_result(run, slot, Result.problem(Status.EXPIRED, error.code, str(error)))
-        except ResourceMapperError as error:
-            await keep_result(
-                run, slot, Result.problem(Status.DENIED, error.code, "The call cannot be checked.")
-            )
+        except (Overloaded, ResourceMapperError) as error:
+            await keep_result(run, slot, Result.problem(*not_made(error)))
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, None]]) -> None:

@@ -10,10 +10,11 @@ from farcall._extras import missing, require
 from farcall._keys import queue_key
 from farcall._log import get_logger
 from farcall._runs import HeldRun, Runs
-from farcall._tasks import Tasks
+from farcall._tasks import Tasks, running
 from farcall_workers._agent import Agent
 from farcall_workers._loop import Loop
 from farcall_workers._queue import Queue
+from farcall_workers._rota import Rota
 from farcall_workers._scripts.worker import ScriptWorker
 from farcall_workers._settings import WorkerSettings
 
@@ -21,8 +22,8 @@ log = get_logger("farcall.worker")
 
 _SWEEP_INTERVAL = 1.0
 _SLOT_INTERVAL = 0.01
+"""arq tells nobody when a slot is free."""
 _DRAIN_BATCH = 50
-_DRAIN_PATIENCE = 0.1
 _RELEASE_TIMEOUT = 2.0
 
 
@@ -47,10 +48,7 @@ class Worker:
         self._services = Tasks()
         self._enqueueing = Tasks()
         self._advancing = Tasks()
-        self._due: dict[int, None] = {}
-        """The partitions to drain, in turn."""
-        self._draining: set[int] = set()
-        self._changed = asyncio.Event()
+        self._rota = Rota(self._drain, lambda: self._free > 0, self._services)
         self._stopping = False
 
     @property
@@ -74,13 +72,13 @@ class Worker:
             self._queue = Queue(url, queue_key(store.namespace, names), self.settings.worker_slots, self._job)
             exits.push_async_callback(self._queue.close)
             await self._queue.open()
-            self._runs = Runs(self.dispatcher._core, names, self._wake)
+            self._runs = Runs(self.dispatcher._core, names, self._rota.wake)
             await asyncio.gather(*(self._runs.drain(each, 0) for each in self._runs.partitions))
-            self._stopping, self._draining = False, set()
+            self._stopping = False
             exits.push_async_callback(self._hand_over)
             exits.push_async_callback(self._enqueueing.close)
             exits.push_async_callback(self._services.close)
-            for service in (self._drain(), self._sweep(), self._queue.poll()):
+            for service in (self._rota.run(poll=_SLOT_INTERVAL), self._sweep(), self._queue.poll()):
                 self._services.spawn(service)
             self._exits = exits.pop_all()
         log.info("worker_ready", agents=names)
@@ -93,45 +91,24 @@ class Worker:
     async def _hand_over(self) -> None:
         await self._advancing.close(grace=self.settings.worker_grace)
 
-    def _wake(self, partition: int) -> None:
-        self._due[partition] = None
-        self._changed.set()
-
     async def _sweep(self) -> NoReturn:
         """No doorbell tells of a lease that has ended, and any doorbell can be lost."""
         while True:
             for partition in self._runs.partitions:
-                self._wake(partition)
+                self._rota.wake(partition)
                 await asyncio.sleep(_SWEEP_INTERVAL / len(self._runs.partitions))
 
-    async def _drain(self) -> NoReturn:
-        while True:
-            # With partitions still due, it is waiting for a slot, and arq tells nobody when one is free.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SLOT_INTERVAL if self._due else None):
-                    await self._changed.wait()
-            self._changed.clear()
-            while self._free and (ready := [each for each in self._due if each not in self._draining]):
-                del self._due[ready[0]]
-                self._draining.add(ready[0])
-                # One at a time, so as to take no more than there are slots. But a shard that is down must not
-                # hold up the others.
-                draining = self._services.spawn(self._drain_partition(ready[0]))
-                await asyncio.wait([draining], timeout=_DRAIN_PATIENCE)
-
-    async def _drain_partition(self, partition: int) -> None:
+    async def _drain(self, partition: int) -> None:
         limit = min(_DRAIN_BATCH, self._free)
         try:
             due = await self._runs.drain(partition, limit)
         except FarcallError:
             return  # Redis is away. The sweep comes round again.
-        finally:
-            self._draining.remove(partition)
         for run_id in due[: self._free]:  # If a late answer finds the slots taken, the rest come due again.
             # arq takes nine round trips to start a job. One after another, they leave the slots empty.
             self._enqueueing.spawn(self._enqueue(run_id))
         if len(due) == limit:
-            self._wake(partition)
+            self._rota.wake(partition)
 
     async def _enqueue(self, run_id: str) -> None:
         if not await self._queue.add(run_id):
@@ -167,14 +144,8 @@ class Worker:
             self._runs.forget(run)
 
     async def _while_held(self, run: HeldRun) -> None:
-        work = asyncio.create_task(self._loops[run.agent].advance(run))
-        hold = asyncio.create_task(run.hold())
-        try:
+        async with running(self._loops[run.agent].advance(run)) as work, running(run.hold()) as hold:
             await asyncio.wait([work, hold], return_when=asyncio.FIRST_COMPLETED)
             if work.cancelled():  # Taken for a stopping worker's, it would pass the run round for ever.
                 raise RuntimeError("The agent awaited something that had been cancelled.")
             (work if work.done() else hold).result()
-        finally:
-            work.cancel()
-            hold.cancel()
-            await asyncio.gather(work, hold, return_exceptions=True)

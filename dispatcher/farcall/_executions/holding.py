@@ -13,6 +13,7 @@ from farcall._core import Core
 from farcall._errors import Fenced, Overloaded, ResourceMapperError
 from farcall._executions.naming import tool_at
 from farcall._executions.records import Ending, Script, ScriptCall, Trace
+from farcall._holding import not_made, renew_until
 from farcall._lifecycle import Status
 from farcall._redis.connections import Argument
 from farcall._submission import CallOptions, Request
@@ -46,13 +47,8 @@ class HeldExecution:
 
     async def hold(self) -> NoReturn:
         """Keep the lease until cancelled, or raise `Fenced`."""
-        while True:
-            try:
-                async with asyncio.timeout(self._lease / 4):
-                    await self.lost.wait()
-                raise Fenced(_RELEASED)
-            except TimeoutError:
-                await self._write("renew")
+        await renew_until(self.lost, self._lease, lambda: self._write("renew"))
+        raise Fenced(_RELEASED)
 
     # Each of these returns the journal's entries that have not been read.
 
@@ -110,12 +106,8 @@ class HeldExecution:
             call["waiters"] = core.node.id
         try:
             await core.submitter.submit(request)
-        except Overloaded as error:
-            await self._not_made(number, call["tool"], Status.EXPIRED, error.code, str(error))
-        except ResourceMapperError as error:
-            await self._not_made(
-                number, call["tool"], Status.DENIED, error.code, "The call cannot be checked."
-            )
+        except (Overloaded, ResourceMapperError) as error:
+            await self._not_made(number, call["tool"], *not_made(error))
 
     async def _not_made(self, number: int, tool: str, status: Status, reason: str, message: str) -> None:
         """The script, and whoever reads its execution, hear of it as of any call that did not start."""

@@ -10,7 +10,8 @@ from farcall._executions.holding import HeldExecution, Holder
 from farcall._executions.records import Ending
 from farcall._extras import require
 from farcall._log import get_logger
-from farcall._tasks import Tasks
+from farcall._tasks import Tasks, running
+from farcall_workers._rota import Rota
 from farcall_workers._scripts.replay import Replay
 from farcall_workers._scripts.sandbox import Sandboxes, SandboxLost
 from farcall_workers._settings import WorkerSettings
@@ -18,7 +19,6 @@ from farcall_workers._settings import WorkerSettings
 log = get_logger("farcall.worker")
 
 _SWEEP_INTERVAL = 0.5
-_TAKE_PATIENCE = 0.1
 _RELEASE_TIMEOUT = 2.0
 
 
@@ -40,10 +40,7 @@ class ScriptWorker:
         self._exits = AsyncExitStack()
         self._services = Tasks()
         self._running = Tasks()
-        self._due: dict[int, None] = {}
-        """The partitions to look in, in turn."""
-        self._taking: set[int] = set()
-        self._changed = asyncio.Event()
+        self._rota = Rota(self._take, lambda: self._has_room, self._services)
 
     @property
     def busy(self) -> int:
@@ -62,12 +59,11 @@ class ScriptWorker:
         async with AsyncExitStack() as exits:
             await exits.enter_async_context(self.dispatcher)
             exits.push_async_callback(self._sandboxes.close)
-            self._holder = Holder(self.dispatcher._core, self._wake)
+            self._holder = Holder(self.dispatcher._core, self._rota.wake)
             await asyncio.gather(*map(self._holder.enlist, self._holder.partitions))
             exits.push_async_callback(self._running.close)
             exits.push_async_callback(self._services.close)
-            self._taking = set()
-            self._services.spawn(self._take())
+            self._services.spawn(self._rota.run())
             self._services.spawn(self._sweep())
             self._exits = exits.pop_all()
         log.info("scripts_ready", slots=self.settings.script_slots)
@@ -76,46 +72,28 @@ class ScriptWorker:
     async def __aexit__(self, *_: object) -> None:
         await self._exits.aclose()
 
-    def _wake(self, partition: int) -> None:
-        self._due[partition] = None
-        self._changed.set()
-
     async def _sweep(self) -> NoReturn:
         """No doorbell tells of a timer or of a lease that has ended, and any doorbell can be lost."""
         while True:
             await asyncio.sleep(_SWEEP_INTERVAL)
             for partition in self._holder.partitions:
-                self._wake(partition)
+                self._rota.wake(partition)
             if not self._has_room:
                 await asyncio.gather(
                     *map(self._holder.enlist, self._holder.partitions), return_exceptions=True
                 )
 
-    async def _take(self) -> NoReturn:
-        while True:
-            await self._changed.wait()
-            self._changed.clear()
-            while self._has_room and (ready := [each for each in self._due if each not in self._taking]):
-                del self._due[ready[0]]
-                self._taking.add(ready[0])
-                # One at a time, so as to take no more than there are slots. But a shard that is down must not
-                # hold up the others.
-                await asyncio.wait([self._services.spawn(self._take_from(ready[0]))], timeout=_TAKE_PATIENCE)
-
-    async def _take_from(self, partition: int) -> None:
+    async def _take(self, partition: int) -> None:
         try:
             held = await self._holder.take(partition)
             if held and self._has_room:
-                self._running.spawn(self._advance(held)).add_done_callback(lambda _: self._changed.set())
-                self._wake(partition)
+                self._running.spawn(self._advance(held)).add_done_callback(lambda _: self._rota.changed.set())
+                self._rota.wake(partition)
             elif held:  # The answer came late, and the slots have gone.
                 self._holder.forget(held)
                 await held.release()
         except FarcallError:
             pass  # Redis is away. The sweep comes round again.
-        finally:
-            self._taking.remove(partition)
-            self._changed.set()
 
     async def _advance(self, held: HeldExecution) -> None:
         try:
@@ -144,11 +122,6 @@ class ScriptWorker:
             async with self._sandboxes.lend() as sandbox:
                 await Replay(held, sandbox, self.settings).run()
 
-        work, hold = asyncio.create_task(replay()), asyncio.create_task(held.hold())
-        try:
+        async with running(replay()) as work, running(held.hold()) as hold:
             await asyncio.wait([work, hold], return_when=asyncio.FIRST_COMPLETED)
             (work if work.done() else hold).result()
-        finally:
-            work.cancel()
-            hold.cancel()
-            await asyncio.gather(work, hold, return_exceptions=True)
