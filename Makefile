@@ -5,7 +5,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 
-.PHONY: demo dev install test bench check check-browser lock servers deploy-tools test-redis-py-8 chaos soak schemathesis
+.PHONY: demo dev install test bench check check-browser lock servers pythons deploy-tools test-redis-py-8 chaos soak schemathesis
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -17,7 +17,7 @@ install: $(VENV)/.everything
 
 # A test whose server is not on PATH is skipped, and named at the end.
 test: $(VENV)/.everything
-	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --no-fold-skipped $(ARGS)
 
 # Run nothing else meanwhile. `make bench ARGS=--help` lists the options.
 bench: $(VENV)/.everything
@@ -38,6 +38,12 @@ servers: .servers/valkey/bin/valkey-server .servers/redis8/bin/redis-server
 
 .servers/redis8/bin/redis-server:
 	micromamba create -y -q -p $(abspath .servers/redis8) -c conda-forge 'redis-server=8'
+
+# The newer Pythons that tests/install tries. It also takes them from PATH.
+pythons: .servers/python3.12/bin/python3.12 .servers/python3.13/bin/python3.13
+
+.servers/python%:
+	micromamba create -y -q -p $(abspath $(@D)/..) -c conda-forge 'python=$(subst python,,$(@F))'
 
 # docker-compose and promtool, which check compose.yaml and the alert rules in tests/ops.
 deploy-tools: .servers/deploy/bin/promtool
@@ -100,9 +106,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/python
-	$(PIP) install -q -c requirements.lock -e '.[workers]'
+	@echo "Installing farcall into $(VENV). This takes about a minute, once."
+	@$(PIP) install -q -c requirements.lock -e '.[workers]'
 	@touch $@
 
 $(VENV)/.everything: pyproject.toml requirements.lock | $(BIN)/python
-	$(PIP) install -q --no-deps -r requirements.lock -e .
+	@echo "Installing farcall, its extras and the development tools into $(VENV). This takes about two minutes, once."
+	@$(PIP) install -q --no-deps -r requirements.lock -e .
 	@touch $@ $(VENV)/.runtime

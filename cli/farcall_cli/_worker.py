@@ -42,13 +42,13 @@ def worker(
     log_format: LogFormat = Format.CONSOLE,
 ) -> None:
     """Run one arq worker. On SIGTERM or Ctrl-C it hands its runs to the others, and stops."""
+    if scripts:  # First, since that extra brings the other.
+        require_extra("scripts", "quickjs_rs")
     require_extra("workers", *WORKER_MODULES)
     if not (model or agents or scripts):
         fail("Give --model, such as openai-chat:gpt-4o, or --agents MODULE:NAME, or --scripts.", Exit.USAGE)
     if scripts and agents and not model:
         fail("--scripts does not change what --agents names. Give an Agent `scripts=True`.", Exit.USAGE)
-    if scripts:
-        require_extra("scripts", "quickjs_rs")
     from farcall_workers import ScriptWorker, WorkerSettings
 
     settings = load_settings(

@@ -1,0 +1,27 @@
+"""Each extra brings all that its feature needs. The other tests cannot tell, since they have every extra."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.install.environments import EXTRAS, Environment
+
+FEATURES = Path(__file__).with_name("features.py")
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_alone_is_enough_for_its_feature(extra, wheel, tmp_path):
+    environment = Environment(tmp_path)
+    environment.install_linked(wheel, extra)
+    assert json.loads(environment.run("python", "-I", FEATURES, extra)) == {extra: "works"}
+
+
+def test_without_its_extra_a_feature_names_it(wheel, tmp_path):
+    environment = Environment(tmp_path)
+    environment.install_linked(wheel)
+    of_the_library = [each for each in EXTRAS if each not in ("workers", "scripts")]
+    told = json.loads(environment.run("python", "-I", FEATURES, *of_the_library))
+    told["workers"] = environment.run("farcall", "worker", "--model", "test", code=2)
+    told["scripts"] = environment.run("farcall", "worker", "--scripts", code=2)
+    assert {extra: told[extra] for extra in EXTRAS if f"farcall[{extra}]" not in told[extra]} == {}
