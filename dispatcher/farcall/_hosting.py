@@ -1,7 +1,9 @@
 """Guarded functions: this process as the client of its own tools, in every partition."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from inspect import isawaitable
 from secrets import token_hex
 from traceback import format_exception_only
@@ -125,14 +127,7 @@ class _Seat:
     async def _claim(self, call_id: str) -> None:
         try:
             # A claim with no answer may have won, and then only its own nonce can start the call.
-            claim = token_hex(16)
-            for attempts_left in reversed(range(_DELIVERY_ATTEMPTS)):
-                try:
-                    await self.presence.claim(call_id, claim)
-                    return
-                except Unavailable:
-                    if not attempts_left:
-                        raise
+            await _delivered(partial(self.presence.claim, call_id, token_hex(16)))
         finally:
             self._claiming.discard(call_id)
 
@@ -152,15 +147,8 @@ class _Seat:
             members = await self._run(call, arguments)
             head = {"type": "result", "call_id": call.id, "claim": claim}
             result = Result.model_validate(head | members)
-            for attempts_left in reversed(range(_DELIVERY_ATTEMPTS)):
-                try:
-                    await self.presence.finish(
-                        call.id, claim, result.result, result.attachments, result.error
-                    )
-                    return
-                except Unavailable:
-                    if not attempts_left:
-                        raise
+            ending = (result.result, result.attachments, result.error)
+            await _delivered(partial(self.presence.finish, call.id, claim, *ending))
         finally:
             del self._host.running[call.id]
 
@@ -174,7 +162,7 @@ class _Seat:
             else:
                 value = await asyncio.to_thread(_run_in_thread, tool, arguments, call)
             if isawaitable(value):
-                call._work = work = asyncio.ensure_future(value)
+                call._work = work = asyncio.create_task(_awaited(value))
                 value = await work
         except (asyncio.CancelledError, CallCancelled):
             if (task := asyncio.current_task()) and task.cancelling():
@@ -191,10 +179,29 @@ class _Seat:
 
 def _run_in_thread(tool: Tool, arguments: dict[str, Any], call: Call) -> Any:
     call.raise_if_cancelled()  # It may have waited for a thread until after its call ended.
-    try:
+    with _exit_as_error():
         return call_in_thread(tool.handler, arguments, call)
-    except SystemExit as error:  # In the task that awaits this thread, it would stop the host's event loop.
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    with _exit_as_error():
+        return await value
+
+
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as error:  # In a task, it would stop the host's event loop.
         raise RuntimeError(f"The function exited with {error.code!r}.") from error
+
+
+async def _delivered(send: Callable[[], Awaitable[object]]) -> None:
+    for _ in range(_DELIVERY_ATTEMPTS - 1):
+        with suppress(Unavailable):
+            await send()
+            return
+    await send()
 
 
 def _describe(error: Exception) -> str:

@@ -86,7 +86,12 @@ async def test_a_function_that_exits_fails_its_call_and_spares_the_host(stack):
     def script() -> None:
         sys.exit(2)  # As argparse does.
 
+    @dispatcher.guarded()
+    async def async_script() -> None:
+        sys.exit(2)
+
     assert how(await script("s1")) == ("failed", "handler_error")
+    assert how(await async_script("s1")) == ("failed", "handler_error")
 
 
 async def test_a_function_that_is_cancelled_while_it_waits_for_a_thread_never_runs(stack):
