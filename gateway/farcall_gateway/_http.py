@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from farcall import FarcallError, InvalidRequest
 from farcall._values import read_float
@@ -55,12 +56,15 @@ def call_body_bytes(services: Services) -> int:
 async def read_body(request: Request, limit: int) -> bytes:
     body = bytearray()
     if int(request.headers.get("content-length", 0)) <= limit:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
-                break
-        else:
-            return bytes(body)
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    break
+            else:
+                return bytes(body)
+        except ClientDisconnect:  # Unhandled, it would put a traceback in the log, with no token needed.
+            raise InvalidRequest("The connection closed inside the body.") from None
     raise BodyTooLarge(f"The body may have {limit} bytes.")
 
 

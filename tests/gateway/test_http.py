@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.calls.tools import Counted, echo
+from tests.harness import eventually
 
 CALLS = "/v1/sessions/s1/calls"
 
@@ -104,6 +105,19 @@ async def test_bad_requests_get_one_form_of_error_and_bad_arguments_an_outcome(s
         ended = (await http.post(CALLS, content=b'{"tool": "pay", "arguments": %b}' % arguments)).json()
         assert (ended["status"], ended["reason"]) == ("invalid", "malformed_arguments"), arguments
     assert handler.calls == []
+
+
+async def test_a_client_that_hangs_up_inside_its_body_is_not_logged_as_a_server_error(stack, caplog):
+    served = await stack.gateway()
+    requests = served._server.server_state.tasks
+    _, writer = await asyncio.open_connection("127.0.0.1", served.port)
+    writer.write(b"POST /v1/sse/open HTTP/1.1\r\nHost: gateway\r\nContent-Length: 100\r\n\r\n{")
+    await eventually(lambda: requests)
+
+    writer.close()
+
+    await eventually(lambda: not requests)
+    assert [each.message for each in caplog.records if each.levelname == "ERROR"] == []
 
 
 async def test_overload_says_when_to_retry(stack):
