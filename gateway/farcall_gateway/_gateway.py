@@ -91,7 +91,7 @@ class Gateway:
             allow_credentials=True,
             allow_methods=["GET", "POST", "DELETE"],
             allow_headers=["*"],
-            expose_headers=["Mcp-Session-Id", "Retry-After", "X-ATP-Token"],
+            expose_headers=["Mcp-Session-Id", "Retry-After", "X-ATP-Token", "X-ATP-Token-Expires"],
         )
 
     def mount(self, app: Starlette, path: str = "/farcall") -> None:

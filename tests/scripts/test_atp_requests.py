@@ -40,6 +40,15 @@ async def test_a_token_is_replaced_at_half_its_life_and_none_outlives_the_hosts(
     assert given["expiresAt"] == 1000 * jwt.decode(token, options={"verify_signature": False})["exp"]
 
 
+async def test_a_page_of_another_origin_may_read_its_new_token_and_when_that_expires(stack, atp, age_tokens):
+    age_tokens(1900)
+    http = await atp(await stack.gateway(origins="https://app.example.test"))
+    age_tokens(0)
+    headers = (await http.get("/info", headers={"Origin": "https://app.example.test"})).headers
+    sent = {name for name in headers if name.startswith("x-atp-")}
+    assert len(sent) == 2 and sent <= set(headers["Access-Control-Expose-Headers"].lower().split(", "))
+
+
 async def test_a_late_repeat_answers_nothing_takes_nothing_and_stops_nothing(atp, script_worker):
     await (await script_worker()).warm()
     http = await atp(tools=[ECHO], services={"hasLLM": True})
