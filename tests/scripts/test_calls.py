@@ -205,3 +205,10 @@ async def test_an_argument_that_json_would_change_throws_and_makes_no_call(run):
 async def test_printing_a_part_of_the_api_calls_nothing(run):
     done = await run("console.log(api, api.files); return `${api.files.read}`")
     assert (done.logs, done.result, done.calls) == (("api api.files",), "api.files.read", ())
+
+
+async def test_a_script_that_is_refused_raises_and_is_not_also_logged_as_background_work(stack, caplog):
+    scripts = (await stack.dispatcher()).scripts
+    with pytest.raises(farcall.InvalidRequest):
+        await scripts.run("s1", "return 1", cpu=-1)
+    assert "background_work_failed" not in caplog.text

@@ -67,12 +67,14 @@ class Scripts:
         **options: Unpack[ScriptOptions],
     ) -> Execution:
         """Run a script, and return how it ended. Cancelling the task cancels it."""
-        starting = self._core.last_words.spawn(self.submit(session, code, **options))
+        starting = asyncio.create_task(self.submit(session, code, **options))
         try:
             return await self.wait(session, await asyncio.shield(starting), on_progress=on_progress)
         except asyncio.CancelledError:
             if self._core.node.is_open:
                 self._core.last_words.spawn(self._withdraw(session, starting))
+            else:
+                starting.cancel()
             raise
 
     async def submit(self, session: str, code: str, **options: Unpack[ScriptOptions]) -> str:
