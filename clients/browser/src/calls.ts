@@ -1,5 +1,5 @@
 // A call's life on this side: claim it, run it once, and report until the gateway acknowledges.
-import { FarcallError } from "./errors.js";
+import { closedError } from "./errors.js";
 import { forget, load, type Report, save } from "./journal.js";
 import type { Link } from "./link.js";
 import type { Handler } from "./tools.js";
@@ -255,8 +255,7 @@ export function createCalls(link: Link, owner: CallsOwner) {
       return new Promise((resolve) => {
         const timer = setTimeout(resolve, graceMs);
         onIdle = () => resolve(clearTimeout(timer));
-        for (const call of calls.values())
-          call.abort.abort(new FarcallError("closed", "The client is closed."));
+        for (const call of calls.values()) call.abort.abort(closedError());
         if (!calls.size || link.state !== "connected") onIdle();
       });
     },

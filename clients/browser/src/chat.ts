@@ -1,6 +1,7 @@
 // The session's chat, as a module of its own: a page that only offers tools does not load it.
 import type { Client } from "./client.js";
-import { defer, FarcallError } from "./errors.js";
+import { defer } from "./deferred.js";
+import { closedError, FarcallError } from "./errors.js";
 import { nonce, strictJson } from "./values.js";
 import type { ChatEvents, Draft, Run, RunStatus } from "./wire.js";
 
@@ -117,7 +118,7 @@ function createChat(client: Client): Chat {
   client.on("state", ({ state, error }) => {
     if (state === "connected") follow();
     if (state !== "closed") return;
-    const reason = error ?? new FarcallError("closed", "The client is closed.");
+    const reason = error ?? closedError();
     ready.reject(reason);
     changed.reject(reason);
   });

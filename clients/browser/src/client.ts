@@ -1,6 +1,7 @@
 import { type Answer, type ApprovalHandler, createApprovals } from "./approvals.js";
 import { type CallEvents, createCalls } from "./calls.js";
-import { defer, FarcallError } from "./errors.js";
+import { defer } from "./deferred.js";
+import { closedError, FarcallError } from "./errors.js";
 import { withStorage } from "./journal.js";
 import { type LinkOptions, openLink, type State, type Transport } from "./link.js";
 import { createTools, type Registration, type Schema, type Tool } from "./tools.js";
@@ -134,7 +135,7 @@ export function connect(options: ConnectOptions): Client {
     },
     state(state, cause) {
       if (state === "closed") {
-        const reason = cause ?? new FarcallError("closed", "The client is closed.");
+        const reason = cause ?? closedError();
         lifetime.abort();
         ready.reject(reason);
         tools.closed(reason);

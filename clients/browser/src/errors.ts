@@ -10,6 +10,8 @@ export class FarcallError extends Error {
   }
 }
 
+export const closedError = () => new FarcallError("closed", "The client is closed.");
+
 /** Text for whatever was thrown. It never throws, and is never empty. */
 export function describe(thrown: unknown): string {
   try {
@@ -20,18 +22,4 @@ export function describe(thrown: unknown): string {
   } catch {
     return "No message.";
   }
-}
-
-export interface Deferred<T> {
-  promise: Promise<T>;
-  resolve(value: T): void;
-  reject(error: unknown): void;
-}
-
-/** A promise that nobody has to await: its failure is also reported as an event. */
-export function defer<T = void>(): Deferred<T> {
-  const deferred = {} as Deferred<T>;
-  deferred.promise = new Promise((resolve, reject) => Object.assign(deferred, { resolve, reject }));
-  deferred.promise.catch(() => {});
-  return deferred;
 }

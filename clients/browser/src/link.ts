@@ -1,5 +1,6 @@
 // Keeps one connection to a gateway: chooses the transport, renews the token and reconnects.
-import { type Deferred, defer, describe, FarcallError } from "./errors.js";
+import { type Deferred, defer } from "./deferred.js";
+import { closedError, describe, FarcallError } from "./errors.js";
 import { dialSse } from "./sse.js";
 import { stringify } from "./values.js";
 import { dialWebSocket } from "./websocket.js";
@@ -209,7 +210,7 @@ export function openLink({ url, token, transport = "auto" }: LinkOptions, owner:
     request<Answer>(frame: object) {
       const waiter = defer<Answer>();
       const sent = { ...frame, id: ++lastId } as ClientFrame;
-      if (closed()) waiter.reject(new FarcallError("closed", "The client is closed."));
+      if (closed()) waiter.reject(closedError());
       else requests.set(lastId, [sent, waiter as Deferred<unknown>]);
       link.send(sent);
       return waiter.promise;
@@ -222,7 +223,7 @@ export function openLink({ url, token, transport = "auto" }: LinkOptions, owner:
       link.drop();
       link.wake();
       for (const [, waiter] of requests.values()) {
-        waiter.reject(error ?? new FarcallError("closed", "The client is closed."));
+        waiter.reject(error ?? closedError());
       }
       requests.clear();
     },

@@ -1,6 +1,7 @@
 // The tools that this client offers, and keeping the gateway's list of them the same.
 import type { Call } from "./calls.js";
-import { type Deferred, defer, FarcallError } from "./errors.js";
+import { type Deferred, defer } from "./deferred.js";
+import { closedError, FarcallError } from "./errors.js";
 import type { Link } from "./link.js";
 import { strictJson } from "./values.js";
 import type { Consent, Declared, RefusedTool, ToolDeclaration } from "./wire.js";
@@ -157,7 +158,7 @@ export function createTools(link: Link, report: (error: FarcallError) => void) {
           return tool.execute(parsed.value, call);
         },
       };
-      if (link.state === "closed") entry.ready.reject(new FarcallError("closed", "The client is closed."));
+      if (link.state === "closed") entry.ready.reject(closedError());
       tools.get(name)?.ready.resolve();
       tools.set(name, entry);
       queueMicrotask(declare);
