@@ -21,6 +21,10 @@ def _p50(trial: Trial) -> float:
     return trial.single.p50_ms
 
 
+def _commands_less_upkeep(trial: Trial) -> float:
+    return trial.redis_commands_per_call - trial.redis_idle_commands_per_second / _rate(trial)
+
+
 def _cpu(*processes: str) -> Measure:
     return lambda trial: sum(trial.loaded.cpu_us.get(name, 0) for name in processes)
 
@@ -68,7 +72,9 @@ def growth(trials: Trials) -> str:
     base, *grown = trials
     columns: dict[str, tuple[Measure, str]] = {
         "calls/s": (_rate, ",.0f"),
-        "Redis commands": (lambda trial: trial.redis_commands_per_call, ".1f"),
+        "Redis commands a call": (lambda trial: trial.redis_commands_per_call, ".1f"),
+        "less upkeep": (_commands_less_upkeep, ".1f"),
+        "upkeep, commands/s": (lambda trial: trial.redis_idle_commands_per_second, ",.0f"),
     }
     lines = [_table(trials, columns | _CPU_COLUMNS)]
     lines += [f"CPU for each call at {name}: {_ratio(trials, _ALL_CPU, name, base)}" for name in grown]

@@ -37,6 +37,7 @@ class Trial(BaseModel):
     redis_bytes_per_call: float
     redis_commands_per_call: float
     """Those inside scripts too, and the upkeep that goes on meanwhile."""
+    redis_idle_commands_per_second: float
     server_bytes_per_client: float
     longest_pause_ms: float | None
 
@@ -98,6 +99,12 @@ def _commands_so_far(url: str) -> int:
         return int(stats["total_commands_processed"])
 
 
+def _idle_commands_per_second(url: str) -> float:
+    before, seconds = _commands_so_far(url), 1.2  # Three rounds of upkeep, which trim what has been read.
+    time.sleep(seconds)
+    return (_commands_so_far(url) - before) / seconds
+
+
 def run_trial(workload: Workload) -> Trial:
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
@@ -140,18 +147,22 @@ def run_trial(workload: Workload) -> Trial:
                     _wait_for(each_port)
             resident[name] = sum(psutil.Process(pid).memory_info().rss for pid in pids.get("server", ()))
 
-        stored_before, commands_before = _stored_bytes(setup.redis_url), _commands_so_far(setup.redis_url)
-        timings = {name: Timing(**each) for name, each in roles["caller"][0].ask(pids).items()}
-        calls = sum(each.calls for each in timings.values())
-        commands = _commands_so_far(setup.redis_url) - commands_before
+        caller, url = roles["caller"][0], setup.redis_url
+        caller.ask(pids)  # The warm-up, which also pays Redis's one-time costs.
+        idle_rate = _idle_commands_per_second(url)
+        stored_before = _stored_bytes(url)
+        single = Timing(**caller.ask("single"))
+        commands_before = _commands_so_far(url)
+        loaded = Timing(**caller.ask("loaded"))
+        commands = _commands_so_far(url) - commands_before
         time.sleep(1)  # Doorbells that have been read are trimmed within this.
-        stored = _stored_bytes(setup.redis_url) - stored_before
         return Trial(
             workload=workload,
-            single=timings["single"],
-            loaded=timings["loaded"],
-            redis_bytes_per_call=stored / calls,
-            redis_commands_per_call=commands / calls,
+            single=single,
+            loaded=loaded,
+            redis_bytes_per_call=(_stored_bytes(url) - stored_before) / (single.calls + loaded.calls),
+            redis_commands_per_call=commands / loaded.calls,
+            redis_idle_commands_per_second=idle_rate,
             server_bytes_per_client=(resident["caller"] - resident.get("server", 0)) / workload.sessions,
             longest_pause_ms=roles["server"][0].ask("pause") * 1000 if workload.watch_pauses else None,
         )

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from itertools import cycle
 from statistics import quantiles
 from typing import Any
@@ -51,7 +51,7 @@ class Timing(BaseModel):
     """Per call, by process."""
 
 
-async def measure(call: Call, setup: Setup, processes: dict[str, list[int]]) -> dict[str, Timing]:
+async def measure(call: Call, setup: Setup, processes: dict[str, list[int]]) -> AsyncIterator[Timing]:
     """Warm up, then time calls one at a time, and many at once."""
     workload, watched = setup.workload, processes | {"caller": [os.getpid()]}
     arguments = {"path": "/home/notes.txt", "line": 42, "text": "x" * (workload.payload - 46)}
@@ -77,11 +77,9 @@ async def measure(call: Call, setup: Setup, processes: dict[str, list[int]]) -> 
             cpu_us={name: (cpu[name] - cpu_before[name]) / len(latencies) * 1e6 for name in watched},
         )
 
-    return {
-        "warm_up": await phase(workload.in_flight, workload.seconds / 6, workload.sessions),
-        "single": await phase(1, workload.seconds / 3, 10),
-        "loaded": await phase(workload.in_flight, workload.seconds, 10),
-    }
+    yield await phase(workload.in_flight, workload.seconds / 6, workload.sessions)
+    yield await phase(1, workload.seconds / 3, 10)
+    yield await phase(workload.in_flight, workload.seconds, 10)
 
 
 def _cpu_seconds(processes: dict[str, list[int]]) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """One module for each way of making the round trip.
 
 Each has up to three roles, which run as processes of their own: `server`, `clients` and `caller`.
-A role prints one line when it is ready, and the caller then reads one and prints its timings.
+A role prints one line when it is ready, and the caller then answers each line with its next timing.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ async def hear() -> Any:
 
 async def time_calls(call: Call, setup: Setup) -> None:
     say()
-    timings = await measure(call, setup, await hear())
-    say({name: timing.model_dump() for name, timing in timings.items()})
-    await hear()
+    async for timing in measure(call, setup, await hear()):
+        say(timing.model_dump())
+        await hear()
 
 
 async def serve_asgi(app: Any, port: int) -> asyncio.Task[None]:

@@ -275,8 +275,8 @@ class Node:
         if given := shared_settings(self.settings, only_set=True):
             await self.run("configure", partition, orjson.dumps(given))
 
-    def _ring(self, entry: bytes) -> None:
-        kind, to, about, body = entry.split(b" ", 3)
+    def _ring(self, heading: bytes, body: bytes) -> None:
+        kind, to, about = heading.split(b" ")
         if handler := self.doorbells.get(kind):
             try:
                 handler(to.decode(), about.decode(), body)

@@ -38,10 +38,12 @@ end
 assert(#ARGV % ({width} + 1) == 0, 'wrong number of inputs')
 if #ARGV == {width} + 1 then return run(1) end
 local replies = {{}}
+unsent = {{}}
 for first = 1, #ARGV, {width} + 1 do
   local ran, reply = pcall(run, first)
   replies[#replies + 1] = ran and reply or {{ err = type(reply) == 'table' and reply.err or tostring(reply) }}
 end
+for node, doorbells in pairs(unsent) do send_doorbells(node, doorbells) end
 return replies
 """
 

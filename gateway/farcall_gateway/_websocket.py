@@ -1,6 +1,6 @@
 """The WebSocket transport."""
 
-from asyncio import timeout
+from asyncio import create_task, timeout
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -22,7 +22,8 @@ class WebSocketEndpoint:
         # Even a connection that will be refused is accepted: a browser shows a script no handshake's status.
         await send({"type": "websocket.accept"})
         socket = _Socket(receive, send)
-        await Connection(self._services, HTTPConnection(scope), socket).serve(socket)
+        # In a task of its own, a message need not wake every middleware of the app on its way here.
+        await create_task(Connection(self._services, HTTPConnection(scope), socket).serve(socket))
         with suppress(OSError, RuntimeError):
             async with timeout(1):
                 await send({"type": "websocket.close"})

@@ -142,3 +142,12 @@ async def test_an_interrupted_policy_update_is_finished_by_the_sweepers(stack):
 
     await eventually(spread)
     assert how(await dispatcher.call("s1", "send")) == ("denied", "rule_denied")
+
+
+async def test_a_send_that_is_claimed_in_the_same_message_as_the_read_is_refused(stack):
+    await stack.apply_policy(FLOW)
+    dispatcher, client = await stack.dispatcher(), await stack.raw_client(tools=["locate", "send"])
+    ids = [await dispatcher.submit("s1", tool) for tool in ("send", "locate", "send")]
+    await client.send(*({"type": "claim", "call_id": each, "claim": "a" * 32} for each in ids))
+    answers = [(await client.expect("start", "refused", call_id=each))["type"] for each in ids]
+    assert answers == ["start", "start", "refused"]

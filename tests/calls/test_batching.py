@@ -33,3 +33,16 @@ async def test_a_batch_whose_reply_is_lost_makes_each_call_once(stack):
 
     assert dropped.is_set()
     assert [await history(dispatcher, each) for each in ids] == [["call_queued"]] * 5
+
+
+async def test_results_of_one_tick_all_reach_the_caller_whatever_their_sizes(any_stack):
+    async def pad(arguments, call):
+        return "x" * arguments["size"]
+
+    await any_stack.client(tools={"pad": pad})
+    dispatcher = await any_stack.dispatcher(settings={"recheck_interval": 3600})  # Only doorbells end waits.
+    sizes = [5000 if n % 41 == 0 else n for n in range(100)]
+
+    outcomes = await asyncio.gather(*(dispatcher.call("s1", "pad", {"size": each}) for each in sizes))
+
+    assert [len(each.result) for each in outcomes] == sizes

@@ -184,7 +184,7 @@ class Calls(RuleBasedStateMachine):
         """With nobody sweeping, this is an outage."""
         self.microseconds += seconds * 10**6
         if sweeping:
-            self.redis.hset(self.key("upkeep"), "swept_ms", self.microseconds // 1000)
+            self.redis.hset(self.key("upkeep"), "swept_ms", self.microseconds // 1000 - 400)
             self.run("upkeep", "n", "0-1", "1", again=lambda *_: True)
 
     def outcome(self, call_id):

@@ -46,12 +46,12 @@ async def test_doorbells_are_heard_on_a_server_whose_ids_are_behind_the_cursor(m
     node, heard = dispatcher._core.node, []
     node.doorbells[b"test"] = lambda to, about, body: heard.append(about)
     inbox = node.layout.key("inbox", 0, node=node.id)
-    server.ask("XADD", inbox, "99999999999999-0", "m", "test - ahead ")  # a master whose clock is fast
+    server.ask("XADD", inbox, "99999999999999-0", "test - ahead", "")  # a master whose clock is fast
     await eventually(lambda: heard)
 
     server.restart()
     await eventually(lambda: server.ask("EXISTS", inbox) and node.ready)
-    server.ask("XADD", inbox, "*", "m", "test - behind ")
+    server.ask("XADD", inbox, "*", "test - behind", "")
     await eventually(lambda: heard == ["ahead", "behind"])
 
 

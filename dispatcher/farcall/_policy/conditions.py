@@ -68,6 +68,7 @@ class Condition:
         self.variables = frozenset(self.program.variables()) - bound - _TYPES
         for name in sorted(self.variables.difference(_NAMES)):
             raise ValueError(f"names the unknown variable `{name}`{suggestion(name, _NAMES)}")
+        self.extensions = frozenset(self.program.functions()).intersection(_EXTENSIONS)
         for name in self.program.functions():
             if name[0].isalpha() and name not in _FUNCTIONS:
                 raise ValueError(
@@ -89,17 +90,16 @@ compile_condition = lru_cache(maxsize=4096)(Condition)
 
 
 class Facts:
-    """One call as CEL sees it. Each variable is converted once, and only if a condition names it."""
+    """One call as CEL sees it. It is given only the variables and functions that a condition names."""
 
-    __slots__ = ("_context", "_loaded", "_request")
+    __slots__ = ("_context", "_extensions", "_loaded", "_request")
 
     def __init__(self, request: CallRequest) -> None:
         import cel
 
         self._request = request
-        self._context = cel.Context(
-            functions={name: cel.stdlib.STDLIB_FUNCTIONS[name] for name in _EXTENSIONS}
-        )
+        self._context = cel.Context()
+        self._extensions = cel.stdlib.STDLIB_FUNCTIONS
         self._loaded = {"resource"}
 
     def satisfy(self, condition: Condition, resource: str | None) -> bool:
@@ -111,6 +111,8 @@ class Facts:
             for name in condition.variables - self._loaded:
                 context.add_variable(name, _VARIABLES[name](request))
                 self._loaded.add(name)
+            for name in condition.extensions:
+                context.add_function(name, self._extensions[name])
             if "resource" in condition.variables:
                 context.add_variable("resource", resource)
             answer = condition.program.execute(context)

@@ -12,11 +12,12 @@ from farcall._redis.endpoint import Endpoint
 from farcall._redis.server import Server
 
 _BLOCK_MS = 1000
-_BATCH = 256
+_BATCH = 64
+"""Entries, each of up to 32 doorbells."""
 
 
 class Reader:
-    """Hands each new entry's first value to `deliver`, in order, and carries on across reconnections.
+    """Hands each field and value of each new entry to `deliver`, in order, and carries on across reconnections.
 
     `on_lost` and `on_back` tell of each break, during which Redis may have lost writes.
     """
@@ -25,7 +26,7 @@ class Reader:
         self,
         endpoint: Endpoint,
         stream: str,
-        deliver: Callable[[bytes], None],
+        deliver: Callable[[bytes, bytes], None],
         on_lost: Callable[[], None],
         on_back: Callable[[], None],
     ) -> None:
@@ -81,7 +82,8 @@ class Reader:
                 # Redis 7.0 gives no entries for a stream that was made and trimmed while this waited.
                 for entry_id, fields in streams[0][1] if streams else ():
                     self._cursor = entry_id
-                    self._deliver(fields[1])
+                    for index in range(0, len(fields), 2):
+                        self._deliver(fields[index], fields[index + 1])
 
     async def _check_role(self, connection: AbstractConnection) -> None:
         self._doubted = False

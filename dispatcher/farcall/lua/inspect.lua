@@ -16,7 +16,7 @@ local facts, declaration = unpack(redis.call('HMGET', client_key(pool, holder), 
 local consents = 'consents:' .. (pool == HOSTS and (call.user or '') or client.user)
 local reply = {
   'review', cjson.encode(call), redis.call('HGET', payload_key(id), 'arguments'),
-  policy_stamp, redis.call('GET', labels_key(call.session)) or '',
+  policy_stamp, labels_of(call.session),
   client.id, facts, client.facts_digest, client.fingerprint, declaration,
   redis.call('GET', stamp_key(consents)) or '', redis.call('GET', document_key(consents)) or '',
 }

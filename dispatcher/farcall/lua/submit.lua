@@ -11,6 +11,7 @@ local view, preferred, arguments, output_schema = ARGV[3], ARGV[4], ARGV[5], ARG
 local own, revision, host_revision, labels, keyed, stored_calls, stored_bytes = unpack(redis.call('MGET',
   call_key(call.id), revision_key(call.session), revision_key(HOSTS), labels_key(call.session),
   key_key(call.key or ''), stored_calls_key(call.session), stored_bytes_key(call.session)))
+known_labels[call.session] = labels or ''
 if own then return { 'accepted', redis.call('LINDEX', outcome_key(call.id), 0) or nil } end
 if call.run then
   if redis.call('HGET', run_key(call.run), 'fence') ~= call.fence then return { 'fenced' } end

@@ -3,29 +3,38 @@
 -- Returns: {what Redis had forgotten of the process: inbox | clients | nothing, 1 if more is due,
 --           documents to spread, gateway timeout, durability}
 -- Events: those of the calls and clients whose time is up
+-- Batches: 3 inputs each
 -- Uses: departure, runs
 local node, unread, holds = unpack(ARGV)
-local BATCH, OUTAGE_MS = 100, 1500
+local BATCH, REST_MS, OUTAGE_MS = 100, 200, 1500
 local forgotten, more = '', 0
 
 -- Trimming first lets a full Redis go on with the script, so that deadlines still hold.
 redis.call('XTRIM', inbox_key(node), 'MINID', unread)
 if redis.call('PEXPIRE', inbox_key(node), 60000) == 0 then
   forgotten = 'inbox'
-  redis.call('XADD', inbox_key(node), 'MAXLEN', 0, '*', 'm', 'created - - ')
+  redis.call('XADD', inbox_key(node), 'MAXLEN', 0, '*', 'created - -', '')
   redis.call('PEXPIRE', inbox_key(node), 60000)
 end
--- A dashboard that lists the streams must also find those that have had no event yet.
-if redis.call('EXISTS', events_key()) == 0 then redis.call('XADD', events_key(), 'MAXLEN', 0, '0-1', 'type', '') end
 if holds ~= '' then
   if forgotten == '' and tonumber(redis.call('ZSCORE', nodes_key(), node) or 0) == 0 then forgotten = 'clients' end
   redis.call('ZADD', nodes_key(), now, node)
 end
 
+local function reply(unspread)
+  return { forgotten, more, unspread, setting('gateway_timeout_ms'), setting('durability') }
+end
+
+-- One sweep serves all who visit soon after it, so that sweeping does not grow with the number of gateways.
+local swept_ms, outage_ms, behind = unpack(redis.call('HMGET', upkeep_key(), 'swept_ms', 'outage_ms', 'behind'))
+local rested_ms = swept_ms and now - tonumber(swept_ms)
+if behind == '0' and rested_ms >= 0 and rested_ms < REST_MS then return reply({}) end
+
 -- If nobody has swept for a while, nobody could renew anything either: all get their full time again.
-local swept_ms, outage_ms = unpack(redis.call('HMGET', upkeep_key(), 'swept_ms', 'outage_ms'))
-outage_ms = (swept_ms and now - tonumber(swept_ms) > OUTAGE_MS) and now or tonumber(outage_ms or 0)
-redis.call('HSET', upkeep_key(), 'swept_ms', now, 'outage_ms', outage_ms)
+outage_ms = (swept_ms and rested_ms > OUTAGE_MS) and now or tonumber(outage_ms or 0)
+redis.call('HSET', upkeep_key(), 'swept_ms', now_text, 'outage_ms', outage_ms, 'behind', '0')
+-- A dashboard that lists the streams must also find those that have had no event yet.
+if redis.call('EXISTS', events_key()) == 0 then redis.call('XADD', events_key(), 'MAXLEN', 0, '0-1', 'type', '') end
 
 local function due(key, by, limit)
   local members = redis.call('ZRANGEBYSCORE', key, '-inf', by, 'LIMIT', 0, limit)
@@ -85,6 +94,6 @@ for _, id in ipairs(due(due_key(), now, BATCH)) do
 end
 for _, id in ipairs(due(run_deadlines_key(), now, BATCH)) do give_up_run(id) end
 trim_events()
+if more == 1 then redis.call('HSET', upkeep_key(), 'behind', '1') end
 
-local unspread = redis.call('ZRANGEBYSCORE', unspread_key(), '-inf', now - 1000, 'LIMIT', 0, 10)
-return { forgotten, more, unspread, setting('gateway_timeout_ms'), setting('durability') }
+return reply(redis.call('ZRANGEBYSCORE', unspread_key(), '-inf', now - 1000, 'LIMIT', 0, 10))

@@ -50,10 +50,22 @@ local function version_of(stamp)
   return tonumber(string.match(stamp or '', '^%d+')) or 0
 end
 
--- Tell a process to look at something. A process that has gone has no inbox, and gets none.
+-- By process, while a batch runs: the doorbells that are to share one entry, as its fields and values.
+local unsent
+
+-- A process that has gone has no inbox, and gets none.
+local function send_doorbells(node, doorbells)
+  redis.call('XADD', inbox_key(node), 'NOMKSTREAM', '*', unpack(doorbells))
+end
+
+-- Tell a process to look at something.
 local function ring(node, kind, to, id, body)
-  local doorbell = kind .. ' ' .. to .. ' ' .. id .. ' ' .. (body or '')
-  redis.call('XADD', inbox_key(node), 'NOMKSTREAM', '*', 'm', doorbell)
+  local doorbells = unsent and unsent[node] or {}
+  local last = #doorbells + 2
+  doorbells[last - 1], doorbells[last] = kind .. ' ' .. to .. ' ' .. id, body or ''
+  local may_wait = unsent and last < 64 and #doorbells[last] < 4096 -- an entry stays small
+  if unsent then unsent[node] = may_wait and doorbells or nil end
+  if not may_wait then send_doorbells(node, doorbells) end
 end
 
 -- True only the first time that it is asked about an operation.

@@ -7,20 +7,29 @@ local function can_run(call, client)
     and (not call.target or call.target == client.id)
 end
 
+-- By session, as this script last read or wrote them.
+local known_labels = {}
+
+local function labels_of(session)
+  known_labels[session] = known_labels[session] or redis.call('GET', labels_key(session)) or ''
+  return known_labels[session]
+end
+
 -- Everything that a judgement of the call for this client depends on. `_judge.py` builds the same text.
 local function basis(call, client)
   local consents = call.consent_user and redis.call('GET', stamp_key('consents:' .. call.consent_user))
-  return policy_stamp .. '|' .. (redis.call('GET', labels_key(call.session)) or '') .. '|'
+  return policy_stamp .. '|' .. labels_of(call.session) .. '|'
     .. client.facts_digest .. '|' .. client.fingerprint .. '|' .. (consents or '')
 end
 
 local function label_session(call)
-  local before = redis.call('GET', labels_key(call.session)) or ''
+  local before = labels_of(call.session)
   local after = before
   for label in words(call.labels) do
     if not has_word(after, label) then after = add_word(after, label) end
   end
   if after ~= before then redis.call('SET', labels_key(call.session), after) end
+  known_labels[call.session] = after
 end
 
 -- The caller has checked the deadline, the client and the basis, and has spent the grants.
@@ -32,6 +41,7 @@ local function start(call, client, claim)
     emit('call_resent', call, {})
   else
     call.started_ms, call.deadline_ms = now, call.run_until_ms
+    call.run_ms, call.approval_ms, call.run_until_ms, call.nonce = nil -- it can never wait again
     move(call, 'running', 'call_started', { by = call.approver, detail = call.labels })
   end
   schedule(call, setting('recheck_interval_ms'))
