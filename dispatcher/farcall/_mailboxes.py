@@ -28,8 +28,8 @@ class Mailboxes:
             return False
         partition = self._node.layout.partition(session)
         inbox = self._node.inbox(partition, node)
-        entry = f"relay {address} {_owner(session)} ".encode() + message
-        return await self._node.command(partition, "XADD", inbox, "NOMKSTREAM", "*", "m", entry) is not None
+        doorbell = f"relay {address} {_owner(session)}", message
+        return await self._node.command(partition, "XADD", inbox, "NOMKSTREAM", "*", *doorbell) is not None
 
     def _relayed(self, address: str, owner: str, message: bytes) -> None:
         if deliver := self._open.get((address, owner)):
