@@ -36,7 +36,9 @@ def read_declaration(stored: bytes) -> ToolDeclaration:
 def _check(declared: bytes) -> Checked:
     declaration = check_declaration(orjson.loads(declared))
     # A new description changes nothing about a call that was made under the old one.
-    defining = orjson.dumps(declaration.model_dump(exclude={"description"}), option=orjson.OPT_SORT_KEYS)
+    # Nor may a field that a later release adds: open calls keep their tool's fingerprint.
+    stated = declaration.model_dump(exclude={"description"}, exclude_defaults=True)
+    defining = orjson.dumps(stated, option=orjson.OPT_SORT_KEYS)
     return sha256(defining).hexdigest()[:24], declaration.model_dump_json(exclude_defaults=True).encode()
 
 

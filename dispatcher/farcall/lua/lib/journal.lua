@@ -17,7 +17,7 @@ local function journal(id, number, answer)
   redis.call('HDEL', key, 'service:' .. number)
   if redis.call('HINCRBY', key, 'bytes', #answer) > 64 * 1024 * 1024 then answer = '"overflow":true' end
   redis.call('RPUSH', journal_key(id), '{"n":' .. number .. ',"at":' .. now_text .. ',' .. answer .. '}')
-  redis.call('PEXPIREAT', journal_key(id), expires_ms)
+  redis.call('PEXPIRE', journal_key(id), expires_ms - now)
   redis.call('HSET', key, 'state', 'running')
   if holder then ring(holder, 'execution_news', '-', id) else wake_execution(id) end
 end
