@@ -24,7 +24,7 @@ PATIENCE = 120
 _HTTP = httpx.AsyncClient(trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 # Short, so that a pause of a few seconds outlasts them. Everything about reconnecting keeps its default.
 _TIMINGS = {"lease": 3, "gateway_timeout": 3, "offer_timeout": 1, "run_lease": 3, "heartbeat": 2}
-_RETAINED = ("outcome_retention", "key_retention", "event_retention", "chat_retention", "tool_memory")
+_RETAINED = ("outcome_retention", "key_retention", "event_retention", "chat_retention", "tool_retention")
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ _RUN_ENDED = "when the run ends"
 _RUN_GONE = "`chat_retention` after the run ends"
 _CHAT_IDLE = "`chat_retention` after the session's last run"
 _UNSCRAPED = "a day after the last scrape"
-_FORGOTTEN = "`tool_memory` after the client leaves"
+_FORGOTTEN = "`tool_retention` after the client leaves"
 
 KEYS = {
     "settings": Key("settings", "string", "the namespace-wide settings that were set", "kept; fixed size"),

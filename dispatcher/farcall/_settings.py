@@ -16,7 +16,7 @@ _SHARED_DURATIONS = (
     "gateway_timeout",
     "offer_timeout",
     "cancel_grace",
-    "tool_memory",
+    "tool_retention",
     "recheck_interval",
     "outcome_retention",
     "key_retention",
@@ -78,7 +78,7 @@ class Settings(BaseSettings):
     gateway_timeout: Seconds = 5
     offer_timeout: Seconds = 2
     cancel_grace: Seconds = 5
-    tool_memory: Seconds = 300
+    tool_retention: Seconds = 300
     recheck_interval: Seconds = 10
     outcome_retention: Seconds = 3600
     key_retention: Seconds = 8 * _DAY

@@ -8,7 +8,7 @@ gateway. It neither acknowledges nor deduplicates, so:
 - No call to it is retry-safe, whatever the declaration or the catalogue says.
 - It has no lease. A call that it has claimed ends with its answer, or else as `unknown` at the call's deadline.
 
-Between requests its tools are remembered for `tool_memory`, as a departed client's are, and calls to them queue.
+Between requests its tools are remembered for `tool_retention`, as a departed client's are, and calls to them queue.
 
     async with Visit(core, session, user=user, instance=thread) as visit:
         await visit.answer(earlier_call_id, result)       # needs no `arrive`; a repeat is a quiet no-op

@@ -308,7 +308,7 @@ async def test_a_bad_request_names_its_cause_and_starts_nothing(rig, post, monke
 @pytest.mark.parametrize("tool", ["pay", "camera"])
 async def test_an_interrupt_can_be_answered_after_the_session_has_forgotten_its_tools(rig, tool):
     pytest.importorskip("ag_ui.core")
-    rig.stack.configure(lease=0.2, tool_memory=0.3)
+    rig.stack.configure(lease=0.2, tool_retention=0.3)
     await rig.stack.apply_policy(POLICY)
     http = await rig.stack.http(token=rig.stack.token(scopes=SCOPES))
     dispatcher, _ = await rig.dispatcher(), await rig.worker()

@@ -46,7 +46,7 @@ async def test_a_later_process_adopts_the_stored_partitions_or_refuses_to_start(
 
 
 async def test_once_calls_and_clients_are_gone_only_keys_of_fixed_number_have_no_expiry(stack):
-    stack.configure(lease=0.2, tool_memory=0.4, cancel_grace=0.1)
+    stack.configure(lease=0.2, tool_retention=0.4, cancel_grace=0.1)
     await stack.apply_policy("rules: [{tool: ask, decision: ask}, {tool: '*', decision: allow}]")
     client = await stack.client(tools={"run": Counted(), "ask": Counted(), "held": Counted(held=True)})
     raw, dispatcher = await stack.raw_client(tools=["silent"]), await stack.dispatcher()

@@ -13,7 +13,7 @@ def visit(dispatcher, instance="thread"):
 
 
 async def test_a_handed_call_outlives_lease_and_memory_and_is_never_handed_again(stack):
-    stack.configure(lease=0.1, tool_memory=0.2, recheck_interval=0.1)
+    stack.configure(lease=0.1, tool_retention=0.2, recheck_interval=0.1)
     await stack.apply_policy(
         "{tools: [{name: read, retry_safe: true, input_schema: {type: object}}], rules: [{tool: '*', decision: allow}]}"
     )

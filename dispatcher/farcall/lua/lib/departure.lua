@@ -63,7 +63,7 @@ local function lose(pool, client)
   each_open_call(pool, function(call)
     if call.holder == client.holder and not is_visitor(call.holder) then abandon(call, 'client_lost') end
   end)
-  local memory_ms = pool == HOSTS and HOST_MEMORY_MS or setting('tool_memory_ms') - setting('lease_ms')
+  local memory_ms = pool == HOSTS and HOST_MEMORY_MS or setting('tool_retention_ms') - setting('lease_ms')
   if #tool_names(pool, client.holder) == 0 then return forget(pool, client.holder) end
   redis.call('ZADD', leases_key(), now + memory_ms, pool .. ' ' .. client.holder)
 end
