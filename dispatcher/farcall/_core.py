@@ -7,7 +7,8 @@ from farcall._chat import Chat
 from farcall._documents import Documents
 from farcall._errors import InvalidRequest, Unavailable
 from farcall._extras import missing
-from farcall._grants import ApprovalHook, Grants, Hook
+from farcall._grants import ApprovalHook, Grants
+from farcall._hook import Hook
 from farcall._hosting import Host
 from farcall._hub import Hub
 from farcall._mailboxes import Mailboxes
