@@ -128,7 +128,9 @@ def decline(
 
 
 @app.command()
-def revoke(approval_id: Id, by: By = None, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
+def revoke_grant(
+    approval_id: Id, by: By = None, redis_url: RedisUrl = None, namespace: Namespace = None
+) -> None:
     """Take back a yes whose call has not started."""
     decision = with_dispatcher(
         redis_url, namespace, lambda dispatcher: dispatcher.revoke_grant(approval_id, by=who(by))

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from farcall import CallRequest, Dispatcher, Effect, Policy, PolicyError, Settings
+from farcall import CallRequest, Dispatcher, Effect, InvalidPolicy, Policy, Settings
 from farcall._policy import NO_POLICY, Explanation
 from farcall._policy.mistakes import printable
 from farcall._schemas import compile_schema
@@ -31,7 +31,7 @@ def _fail(message: str) -> NoReturn:
 def _load(files: list[Path], consequence: str = "") -> Policy:
     try:
         policy = Policy.load(*files)
-    except PolicyError as error:
+    except InvalidPolicy as error:
         _fail(f"{error}{consequence}")
     for note in policy.notes:
         typer.echo(f"note: {note}", err=True)
@@ -39,7 +39,7 @@ def _load(files: list[Path], consequence: str = "") -> Policy:
 
 
 def _summary(policy: Policy) -> str:
-    rules, tools = len(policy.rule_ids), len(policy.catalogue)
+    rules, tools = len(policy.rule_ids), len(policy._catalogue)
     return f"{rules} rule{'s' * (rules != 1)}, {tools} tool{'s' * (tools != 1)} in the catalogue"
 
 
@@ -99,7 +99,7 @@ def explain(
     else:
         in_force = with_dispatcher(redis_url, namespace, Dispatcher.policy)
         policy = in_force[1] if in_force else NO_POLICY
-    entry = policy.catalogue.get(tool)
+    entry = policy._catalogue.get(tool)
     size, depth = (Settings.model_fields[name].default for name in ("argument_bytes", "depth"))
     try:
         arguments, _ = freeze(args, max_bytes=size, max_depth=depth, root="--args")
@@ -143,10 +143,10 @@ def _lines(policy: Policy, request: CallRequest, explanation: Explanation) -> li
             who = "another user" if ask.other_user else "an approver"
             role = f" with the role {ask.role}" if ask.role else ""
             lines.append(f"  {ask.rule} needs {who}{role}. {ask.message}".rstrip())
-        if (entry := policy.catalogue.get(request.tool)) and entry.consent:
+        if (entry := policy._catalogue.get(request.tool)) and entry.consent:
             lines.append(f"  The user must also consent: {entry.consent.message}")
-        if policy.required_authorizers:
-            lines.append(f"  These authorizers must also agree: {', '.join(policy.required_authorizers)}")
+        if policy._authorizers:
+            lines.append(f"  These authorizers must also agree: {', '.join(policy._authorizers)}")
     resources = "unstated" if request.resources is None else json.dumps(request.resources, ensure_ascii=False)
     lines += ["", f"caller {request.caller}, effect {request.effect or 'unstated'}, resources {resources}"]
     width = max((len(trace.rule) for trace in explanation.rules), default=0)

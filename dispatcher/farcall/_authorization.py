@@ -1,7 +1,7 @@
 """The question that policy and authorizers are asked, and their answers."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
 from farcall._tools import Effect
@@ -14,6 +14,7 @@ class CallRequest:
     session: str
     tool: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
     caller: str = ""
     effect: Effect | None = None
     resources: tuple[str, ...] | None = None
@@ -62,6 +63,7 @@ class Verdict:
 
     decision: Literal["allow", "ask", "deny"]
     reason: str = ""
+    _: KW_ONLY
     role: str | None = None
     other_user: bool = False
 
@@ -71,7 +73,7 @@ class Verdict:
 
     @classmethod
     def ask(cls, reason: str = "", *, role: str | None = None, other_user: bool = False) -> Self:
-        return cls("ask", reason, role, other_user)
+        return cls("ask", reason, role=role, other_user=other_user)
 
     @classmethod
     def deny(cls, reason: str) -> Self:

@@ -4,9 +4,10 @@ import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
+from pydantic import BaseModel
 
 from farcall._chat_events import (
     CHAT_EVENT,
@@ -33,7 +34,7 @@ _CURSOR = re.compile(r"(0|[1-9][0-9]{0,15})-(0|[1-9][0-9]{0,15})")
 FEED_PAGE = 200
 
 
-class OpenCall(NamedTuple):
+class OpenCall(BaseModel):
     """A call that a run waits for."""
 
     call_id: str
@@ -104,18 +105,18 @@ class Chat:
         stored: bytes | None = await self._node.command(partition, "GET", name)
         return stored.split()[0].decode() if stored else None
 
-    async def set_context(self, session: str, run_id: str, context: Mapping[str, Any], *, user: str) -> None:
+    async def _set_context(self, session: str, run_id: str, context: Mapping[str, Any], *, user: str) -> None:
         """Replace the context of the user's own open run, from when it next wakes. Other runs are left alone."""
         inputs = (check_text("run_id", run_id), session, check_text("user", user))
         await self._node.run("set_context", self._partition(session), *inputs, self._check_context(context))
 
-    async def open_calls(self, session: str, run_id: str) -> list[OpenCall]:
+    async def _open_calls(self, session: str, run_id: str) -> list[OpenCall]:
         """What a run waits for, in the model's order. Empty until its step has made all its calls."""
         inputs = (check_text("run_id", run_id), session)
         calls = await self._node.run("read_step", self._partition(session), *inputs)
-        return [OpenCall(**orjson.loads(each)) for each in calls]
+        return [OpenCall.model_validate_json(each) for each in calls]
 
-    async def run(self, session: str, run_id: str) -> Run:
+    async def read_run(self, session: str, run_id: str) -> Run:
         """A run as it now is."""
         return Run.model_validate(await self._record(session, run_id))
 
@@ -133,7 +134,7 @@ class Chat:
         """A run, once it has ended."""
         async with aclosing(self.follow(session)) as events:
             async for event in events:
-                if isinstance(event, Snapshot) and (run := await self.run(session, run_id)).ended:
+                if isinstance(event, Snapshot) and (run := await self.read_run(session, run_id)).ended:
                     return run
                 if isinstance(event, RunChanged) and event.run.id == run_id and event.run.ended:
                     return event.run
@@ -154,27 +155,27 @@ class Chat:
             more=len(entries) > limit,
         )
 
-    async def read(self, session: str, after: str | None = None) -> list[ChatEvent]:
+    async def read(self, session: str, cursor: str | None = None) -> list[ChatEvent]:
         """The feed's next events, if any. With no cursor, or one that is too old, a `Snapshot`."""
-        partition, after = self._partition(session), _check_cursor(after)
+        partition, after = self._partition(session), _check_cursor(cursor)
         # Some entries only mark a place, though never most of them, so a short page means that none is left.
         kind, *reply = await self._node.run("read_feed", partition, session, after, 2 * FEED_PAGE)
         if kind == b"snapshot":
             return [_snapshot(*reply)]
         return [
-            CHAT_EVENT.validate_python(orjson.loads(event) | {"cursor": cursor.decode()})
-            for cursor, (_, event) in reply[0]
+            CHAT_EVENT.validate_python(orjson.loads(event) | {"cursor": entry_id.decode()})
+            for entry_id, (_, event) in reply[0]
             if event
         ][:FEED_PAGE]
 
-    async def follow(self, session: str, after: str | None = None) -> AsyncGenerator[ChatEvent]:
+    async def follow(self, session: str, cursor: str | None = None) -> AsyncGenerator[ChatEvent]:
         """Each event after the cursor, in order and once, for ever. Close it with `contextlib.aclosing`."""
         async with self._watchers.watch(check_session(session)) as changed:
             while True:
                 changed.clear()
-                events = await self.read(session, after)
+                events = await self.read(session, cursor)
                 for event in events:
-                    after = event.cursor
+                    cursor = event.cursor
                     yield event
                 if not events:
                     await wait_at_most(changed, self._node.settings.recheck_interval)

@@ -201,7 +201,7 @@ class Dispatcher:
     async def tools(self, session: str, *, caller: str | None = None) -> list[Tool]:
         """The session's tools, by name. With `caller`, less those that policy could never allow that caller."""
         view = await self._open.views.fresh(check_session(session))
-        may_allow = view.in_force.policy.may_allow
+        may_allow = view.in_force.policy._may_allow
         return deepcopy(
             [tool for tool in view.tools() if caller is None or may_allow(tool.name, tool.effect, caller)]
         )
@@ -242,10 +242,10 @@ class Dispatcher:
         *,
         name: str | None = None,
         effect: Effect | None = None,
-        resources: ResourceMapper | None = None,
+        resource_mapper: ResourceMapper | None = None,
         retry_safe: bool = False,
         timeout: float | None = None,
-        consent: Consent | None = None,
+        consent: Consent | Mapping[str, Any] | str | None = None,
     ) -> Callable[[Callable[..., Any]], Guarded]:
         """Put a typed function of this process behind policy, approval and audit, as a tool of every session."""
 
@@ -257,7 +257,7 @@ class Dispatcher:
                 tool_name,
                 typed.handler,
                 timeout=timeout,
-                consent=consent.model_dump() if consent else None,
+                consent=consent.model_dump() if isinstance(consent, Consent) else consent,
                 description=getdoc(function) or "",
                 input_schema=typed.input_schema,
                 output_schema=typed.output_schema,
@@ -266,8 +266,8 @@ class Dispatcher:
             )
             check_declaration(tool.declaration)
             core.host.tools[tool_name] = tool
-            if resources:
-                core.mappers[tool_name] = resources
+            if resource_mapper:
+                core.mappers[tool_name] = resource_mapper
             if tool_name in core.mappers:
                 core.host.mapped.append(tool_name)
             if core.node.is_open:

@@ -73,7 +73,7 @@ class Documents:
                     if len(self._policies) > 4:
                         del self._policies[next(each for each in self._policies if each)]
                     self._policies[stamp] = PolicyInForce(
-                        version_of(stamp), Policy.from_document(body), stamp
+                        version_of(stamp), Policy._from_document(body), stamp
                     )
             return self._policies[stamp]
 

@@ -95,7 +95,7 @@ class IncompatibleStore(FarcallError):
     code = "incompatible_store"
 
 
-class PolicyError(FarcallError, ValueError):
+class InvalidPolicy(FarcallError, ValueError):
     """A policy has a mistake. The message gives the place and the cause."""
 
     code = "invalid_policy"

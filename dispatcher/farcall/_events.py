@@ -3,7 +3,7 @@
 import asyncio
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from farcall._errors import InvalidRequest
 from farcall._node import Node
@@ -13,7 +13,7 @@ Position = tuple[int, int]
 _POSITION = re.compile(r"(\d{1,19})-(\d{1,19})")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
     """One entry of an event stream. A field that does not apply is empty."""
 
@@ -41,17 +41,17 @@ class Event:
     arguments: str
     result: str
 
-    @classmethod
-    def read(cls, partition: int, entry_id: bytes, pairs: list[bytes]) -> Self:
-        stored = {name.decode(): value.decode() for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
-        fields: dict[str, Any] = {name: stored.get(name, "") for name in cls.__dataclass_fields__}
-        fields["id"] = f"{partition}/{entry_id.decode()}"
-        fields["at_ms"] = int(fields["at_ms"])
-        fields["policy_version"] = int(fields["policy_version"]) if fields["policy_version"] else None
-        return cls(**fields)
+
+def read_event(partition: int, entry_id: bytes, pairs: list[bytes]) -> Event:
+    stored = {name.decode(): value.decode() for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
+    fields: dict[str, Any] = {name: stored.get(name, "") for name in Event.__dataclass_fields__}
+    fields["id"] = f"{partition}/{entry_id.decode()}"
+    fields["at_ms"] = int(fields["at_ms"])
+    fields["policy_version"] = int(fields["policy_version"]) if fields["policy_version"] else None
+    return Event(**fields)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class EventPage:
     """Events in order of time. Those of one session are always in the order in which they happened."""
 
@@ -100,9 +100,11 @@ async def read_events(node: Node, cursor: str | None, limit: int) -> EventPage:
         taken = [each for each in found if not full or each[:2] <= min(full)][: limit - len(events)]
         for position, partition, entry_id, pairs in taken:
             positions[partition] = max(positions[partition], position)
-            events.append(Event.read(partition, entry_id, pairs))
+            events.append(read_event(partition, entry_id, pairs))
         unread = sorted({each[1] for each in found[len(taken) :]} | {partition for _, partition in full})
-    return EventPage(events, ",".join(f"{time}-{sequence}" for time, sequence in positions), gap)
+    return EventPage(
+        events=events, cursor=",".join(f"{time}-{sequence}" for time, sequence in positions), gap=gap
+    )
 
 
 async def _after(node: Node, partition: int, position: Position, count: int) -> tuple[list[Any], Position]:

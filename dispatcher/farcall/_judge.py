@@ -91,13 +91,13 @@ def _deny(judgement: Judgement, reason: str, message: str) -> Judgement:
 
 def _unmet_precondition(case: Case) -> tuple[str, str] | None:
     call, policy = case.call, case.in_force.policy
-    entry = policy.catalogue.get(call["tool"])
+    entry = policy._catalogue.get(call["tool"])
     if call.get("entry") != (entry.fingerprint if entry else None):
         return "policy_changed", "The catalogue changed this tool while the call waited."
     host = case.member if call["pool"] == HOSTS else None
     if host and not call.get("mapped") and call["tool"] in host.context.get("mapped", ()):
         return "authorizer_missing", "This function has a resource mapper, which the caller does not have."
-    for name in policy.required_authorizers:
+    for name in policy._authorizers:
         if name not in orjson.loads(call.get("authorizers", "[]")):
             return (
                 "authorizer_missing",

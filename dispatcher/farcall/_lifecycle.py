@@ -4,11 +4,14 @@ from enum import StrEnum
 
 
 class Started(StrEnum):
-    """Whether a handler ran."""
+    """Whether a handler ran. Only `NO` is false, so `if not outcome.started` is a safe test for a retry."""
 
     YES = "yes"
     NO = "no"
     MAYBE = "maybe"
+
+    def __bool__(self) -> bool:
+        return self is not Started.NO
 
 
 class Status(StrEnum):

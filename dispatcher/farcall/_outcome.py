@@ -1,24 +1,15 @@
 """How a call ended, and how to tell a model."""
 
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import orjson
 
 from farcall._lifecycle import STARTED, Started, Status
+from farcall_client import Attachment
 
-
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    """An image or a file that a tool returned."""
-
-    media_type: str
-    data: bytes = field(repr=False)
-    name: str | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"media_type": self.media_type, "data": b64encode(self.data).decode(), "name": self.name}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +21,7 @@ class Progress:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Receipt:
     """Who allowed the call and who ran it. Times are milliseconds since 1970 on Redis's clock."""
 
@@ -58,7 +49,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """How a call ended. It never changes. `result`, and a failure's `message`, are untrusted input."""
 
@@ -97,7 +88,10 @@ class Outcome:
             "reason": self.reason,
             "message": self.message,
             "result": self.result,
-            "attachments": [each.to_dict() for each in self.attachments],
+            "attachments": [
+                {"media_type": each.media_type, "data": b64encode(each.data).decode(), "name": each.name}
+                for each in self.attachments
+            ],
             "receipt": {name: getattr(self.receipt, name) for name in Receipt.__dataclass_fields__},
         }
 
@@ -106,16 +100,22 @@ class Outcome:
         """Read the element of a call's outcome key."""
         stored = orjson.loads(text)
         return cls(
-            stored["call_id"],
-            stored["session"],
-            stored["tool"],
-            Status(stored["status"]),
-            stored["reason"],
-            stored["message"],
-            Receipt(**stored["receipt"]),
-            stored["result"],
-            tuple(
-                Attachment(each["media_type"], b64decode(each["data"]), each.get("name"))
+            call_id=stored["call_id"],
+            session=stored["session"],
+            tool=stored["tool"],
+            status=Status(stored["status"]),
+            reason=stored["reason"],
+            message=stored["message"],
+            receipt=from_stored(Receipt, stored["receipt"]),
+            result=stored["result"],
+            attachments=tuple(
+                Attachment(b64decode(each["data"]), each["media_type"], each.get("name"))
                 for each in stored["attachments"]
             ),
         )
+
+
+def from_stored(kind: type[T], stored: dict[str, Any]) -> T:
+    """During an upgrade, a newer process may have stored fields that this one's dataclass lacks."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    return kind(**{name: value for name, value in stored.items() if name in known})

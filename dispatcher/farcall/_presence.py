@@ -109,7 +109,7 @@ class Presence:
     ) -> list[RefusedTool]:
         settings, refused = self._node.settings, []
         checked = await check_tools(add, self._who.pool, self._node.allowances)
-        catalogue = (await self._hub.documents.policy(self.partition)).policy.catalogue if add else {}
+        catalogue = (await self._hub.documents.policy(self.partition)).policy._catalogue if add else {}
         for name in remove:
             self._tools.pop(name, None)
         size = sum(len(stored) for _, stored in self._tools.values())
@@ -297,7 +297,7 @@ class Presence:
             self.holder.encode(), [*fields, b"t:" + name, fingerprint, b"d:" + name, declaration]
         )
         in_force = await self._hub.documents.policy(self.partition, policy_stamp.decode())
-        tool = in_force.policy.tool(call["tool"], read_declaration(declaration))
+        tool = in_force.policy._tool(call["tool"], read_declaration(declaration))
         assert tool is not None  # a declared tool is always a tool
         return Case(
             call=call,

@@ -11,7 +11,7 @@ import orjson
 from farcall._chat_events import ClientCall
 from farcall._core import Core
 from farcall._errors import FarcallError, Fenced
-from farcall._executions.records import Execution, Script
+from farcall._executions.records import Execution, Script, reported_execution
 from farcall._executions.store import ExecutionStore, InRun
 from farcall._holding import renew_until
 from farcall._outcome import Outcome
@@ -119,7 +119,7 @@ class HeldRun:
         """How the slot's call or script ended, if it had when the run was taken or as it was submitted."""
         found = self._step.get(f"outcome:{slot}")
         if found and found.startswith(_SCRIPT_ENDED):
-            return Execution.reported(self._step[f"call:{slot}"].decode(), found)
+            return reported_execution(self._step[f"call:{slot}"].decode(), found)
         return Outcome.from_json(found) if found else None
 
     async def submit(self, slot: str, tool: str, arguments: Arguments, **options: Unpack[CallOptions]) -> str:

@@ -245,7 +245,7 @@ class Submitter:
         """Fix the tool's definition in the call, and digest it."""
         tool, name = target.tool, call["tool"]
         resources = None
-        if entry := view.in_force.policy.catalogue.get(name):
+        if entry := view.in_force.policy._catalogue.get(name):
             call["entry"], resources = entry.fingerprint, entry.resources_of(request.arguments)
         if mapper := self._mappers.get(name):
             call["mapped"] = True
@@ -285,6 +285,6 @@ def _unknown_tool(call: CallRecord, view: View) -> str:
     if "target" in call:
         return f"This session has no client {call['target']!r} with a tool {call['tool']!r}."
     policy = view.in_force.policy
-    names = [tool.name for tool in view.tools() if policy.may_allow(tool.name, tool.effect, call["caller"])]
+    names = [tool.name for tool in view.tools() if policy._may_allow(tool.name, tool.effect, call["caller"])]
     others = f"These are available: {', '.join(names[:50])}." if names else "No tool is available now."
     return f"There is no tool {call['tool']!r}. {others}"

@@ -40,7 +40,7 @@ class ToolDeclaration(BaseModel):
     consent: Consent | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Tool:
     """A tool that a session offers: its declaration, with the catalogue laid over it."""
 

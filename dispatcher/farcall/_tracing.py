@@ -50,7 +50,9 @@ class TracedPresence(Presence):
             self._end_span(call_id, "resent")
             context = _propagator.extract({"traceparent": parent[1].decode()})
             facts = {"farcall.call_id": call_id, "farcall.client": self.client_id}
-            span = self._spans[call_id] = _tracer.start_span("farcall.run", context, SpanKind.CONSUMER, facts)
+            span = self._spans[call_id] = _tracer.start_span(
+                "farcall.call", context, SpanKind.CONSUMER, facts
+            )
             if traceparent := _traceparent(span):
                 order = order.replace(parent[1], traceparent.encode(), 1)
         super().start(call_id, order)

@@ -17,7 +17,7 @@ from farcall._tools import Tool
 _CACHED_SESSIONS = 50_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ClientInfo:
     """A connected client."""
 
@@ -99,13 +99,16 @@ class View:
     def tools(self) -> list[Tool]:
         live_hosts = [host for host in self.hosts if not host.lost]
         names = {name for member in (*self.clients, *live_hosts) for name in member.tools}
-        found = (self._find(name, None) for name in sorted(names.union(self.in_force.policy.catalogue)))
+        found = (self._find(name, None) for name in sorted(names.union(self.in_force.policy._catalogue)))
         return [each[0] for each in found if each]
 
     def connected(self) -> list[ClientInfo]:
         return [
             ClientInfo(
-                each.id, each.user, orjson.loads(orjson.dumps(each.context)), tuple(sorted(each.tools))
+                id=each.id,
+                user=each.user,
+                context=orjson.loads(orjson.dumps(each.context)),
+                tools=tuple(sorted(each.tools)),
             )
             for each in self.clients
             if each.connected and each.runs_tools
@@ -113,14 +116,14 @@ class View:
 
     def _find(self, name: str, client: str | None) -> tuple[Tool, Member | None] | None:
         policy = self.in_force.policy
-        entry = policy.catalogue.get(name)
+        entry = policy._catalogue.get(name)
         hosts = [host for host in self.hosts if name in host.tools]
         on_host = bool(hosts or (entry and entry.host))
         if on_host and client is not None:
             return None
         able = hosts if on_host else [c for c in self.clients if name in c.tools and client in (None, c.id)]
         member = next((each for each in able if each.connected), able[0] if able else None)
-        tool = policy.tool(name, read_declaration(member.tools[name][1]) if member else None)
+        tool = policy._tool(name, read_declaration(member.tools[name][1]) if member else None)
         if tool is None:
             return None
         connected = member is not None and member.connected

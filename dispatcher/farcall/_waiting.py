@@ -9,7 +9,7 @@ import orjson
 from farcall._errors import FarcallError, Overloaded, StateLost, Unavailable, UnknownCall
 from farcall._log import get_logger
 from farcall._node import Node
-from farcall._outcome import Progress
+from farcall._outcome import Progress, from_stored
 
 log = get_logger("farcall")
 
@@ -40,7 +40,7 @@ class Waiter:
         self.progressed = True
         if self.on_progress:
             try:
-                self.on_progress(Progress(**orjson.loads(progress)))
+                self.on_progress(from_stored(Progress, orjson.loads(progress)))
             except Exception as error:
                 log.error("on_progress_failed", call_id=self.call_id, error=type(error).__name__)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapte
 
 from farcall._approvals import Approval, ApprovalState, Decision, RememberedConsent
 from farcall._chat_events import ChatEvent, Run
+from farcall_client._values import MEDIA_TYPE
 
 PROTOCOL = 1
 
@@ -93,7 +94,7 @@ class Report(Frame):
 
 
 class WireAttachment(Frame):
-    media_type: str = Field(pattern=r"^[\w.+-]+/[\w.+-]+( ?;[ -~]*)?$", max_length=255)
+    media_type: str = Field(pattern=f"^{MEDIA_TYPE}$", max_length=255)
     data: str = Field(description="Standard base64, with padding.")
     name: str | None = Field(default=None, max_length=255)
 
@@ -154,7 +155,7 @@ class FollowChat(Frame):
 
     type: Literal["follow_chat"]
     id: RequestId
-    after: str | None = Field(default=None, description="The last event's cursor. With none, a snapshot.")
+    cursor: str | None = Field(default=None, description="The last event's cursor. With none, a snapshot.")
 
 
 class SendMessage(Frame):

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from farcall import Approval, Decision, InvalidRequest, RememberedConsent
-from farcall_gateway._auth import Forbidden, Identity
+from farcall_gateway._auth import Forbidden, Identity, require
 from farcall_gateway._http import Shared, Who, read_model, takes
 from farcall_gateway._http_errors import ERRORS
 from farcall_gateway._services import Services
@@ -39,7 +39,7 @@ class Consents(BaseModel):
 @router.get("/sessions/{session}/approvals")
 async def list_approvals(session: str, who: Who, services: Shared) -> Approvals:
     """The open approvals that this person can answer."""
-    who.require("approve", session)
+    require(who, "approve", session)
     everyone = await services.dispatcher.approvals(session)
     return Approvals(approvals=[each for each in everyone if each.answerable_by(who.user, tuple(who.roles))])
 
@@ -61,7 +61,7 @@ async def revoke_grant(
     session: str, approval_id: str, who: Who, services: Shared, response: Response
 ) -> Decision:
     """Take back a yes whose call has not started."""
-    who.require("approve", session)
+    require(who, "approve", session)
     decision = await services.dispatcher.revoke_grant(approval_id, by=who.user, session=session)
     response.status_code = 200 if decision else 409
     return decision
@@ -69,14 +69,14 @@ async def revoke_grant(
 
 @router.get("/consents")
 async def list_consents(who: Who, services: Shared) -> Consents:
-    who.require("approve")
+    require(who, "approve")
     return Consents(consents=await services.dispatcher.consents(who.user))
 
 
 @router.delete("/consents")
 async def revoke_consent(who: Who, services: Shared, category: str | None = None) -> Consents:
     """Withdraw one category, or all of them."""
-    who.require("approve")
+    require(who, "approve")
     await services.dispatcher.revoke_consent(who.user, category)
     return Consents(consents=await services.dispatcher.consents(who.user))
 
@@ -86,7 +86,7 @@ async def take_answer(
 ) -> Decision:
     """Decide an approval of this session, or of any. An answer that is turned away is audited."""
     try:
-        who.require("approve", session)
+        require(who, "approve", session)
         answer = await read_model(request, NewAnswer)
     except Forbidden:
         await services.core.grants.audit_refusal("forbidden", approval_id, who.user, None)

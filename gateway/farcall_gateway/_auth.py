@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jwt
@@ -43,6 +43,7 @@ class Identity:
     """What a token, or the host's own authentication, says of a request."""
 
     user: str
+    _: KW_ONLY
     session: str | None = None
     scopes: Collection[str] = ("tools",)
     roles: Collection[str] = ()
@@ -58,12 +59,13 @@ class Identity:
                 raise InvalidRequest(f"`{name}` must be a list of at most 256 strings.")
             object.__setattr__(self, name, tuple(sorted({check_text(name, each) for each in values})))
 
-    def require(self, scope: str, session: str | None = None) -> None:
-        """Raise unless it has the scope, and is for the session if one is given."""
-        if scope not in self.scopes:
-            raise Forbidden(f"The token lacks the scope `{scope}`.")
-        if session is not None and session != self.session:
-            raise Forbidden("The token is for another session.")
+
+def require(who: Identity, scope: str, session: str | None = None) -> None:
+    """Raise unless they have the scope, and are of the session if one is given."""
+    if scope not in who.scopes:
+        raise Forbidden(f"The token lacks the scope `{scope}`.")
+    if session is not None and session != who.session:
+        raise Forbidden("The token is for another session.")
 
 
 def session_of(who: Identity) -> str:
@@ -87,7 +89,7 @@ def mint_token(
     expires_in: float = 3600,
 ) -> str:
     """A token for one user and session."""
-    identity = Identity(user, session, scopes, roles)
+    identity = Identity(user, session=session, scopes=scopes, roles=roles)
     if len(secret.encode()) < SECRET_BYTES:
         raise InvalidRequest(f"The secret needs at least {SECRET_BYTES} bytes.")
     for scope in identity.scopes:
@@ -122,7 +124,11 @@ def verify_token(key: str | jwt.PyJWK, token: str, issuer: str | None = None) ->
         if not isinstance(scope, str):
             raise InvalidRequest("`scope` must be one string, with spaces between the scopes.")
         return Identity(
-            claims["sub"], claims.get("sid"), scope.split(), claims.get("roles", []), int(claims["exp"])
+            claims["sub"],
+            session=claims.get("sid"),
+            scopes=scope.split(),
+            roles=claims.get("roles", []),
+            expires_at=int(claims["exp"]),
         )
     except jwt.ExpiredSignatureError:
         raise TokenExpired("The token has expired.") from None

@@ -22,6 +22,7 @@ from farcall import (
 from farcall._tasks import running
 from farcall._waiting import failed_wait
 from farcall._wire import WireAttachment
+from farcall_gateway._auth import require
 from farcall_gateway._http import Shared, Who, call_body_bytes, read_model, takes
 from farcall_gateway._http_errors import ERRORS
 from farcall_gateway._services import Services
@@ -36,7 +37,7 @@ class NewCall(BaseModel):
 
     tool: str
     arguments: Any = Field(default=None, description="An object, or the text that a model wrote.")
-    key: str | None = None
+    key: str | None = Field(default=None, description="Makes it safe to repeat. Or send `Idempotency-Key`.")
     run_timeout: float | None = None
     approval_timeout: float | None = None
     client: str | None = None
@@ -94,7 +95,7 @@ _CALL: dict[int | str, dict[str, Any]] = {200: {"model": EndedCall}, 202: {"mode
 
 @router.get("/tools")
 async def list_tools(session: str, who: Who, services: Shared) -> Tools:
-    who.require("call", session)
+    require(who, "call", session)
     tools = await services.dispatcher.tools(session, caller=who.user)
     return Tools(tools=[ListedTool(**asdict(tool)) for tool in tools])
 
@@ -102,13 +103,13 @@ async def list_tools(session: str, who: Who, services: Shared) -> Tools:
 @router.post("/calls", responses=_CALL, openapi_extra=takes(NewCall))
 async def make_call(session: str, who: Who, services: Shared, request: Request) -> Response:
     """Make a call as the token's `sub`. Closing the request does not cancel it."""
-    who.require("call", session)
+    require(who, "call", session)
     new = await read_model(request, NewCall, call_body_bytes(services))
     call_id = await services.dispatcher.submit(
         session,
         new.tool,
         new.arguments,
-        key=new.key,
+        key=request.headers.get("idempotency-key") if new.key is None else new.key,
         run_timeout=new.run_timeout,
         approval_timeout=new.approval_timeout,
         client=new.client,
@@ -132,13 +133,13 @@ async def wait_for_call(
     services: Shared,
     wait: Annotated[float, Query(ge=0, le=_LONGEST_WAIT)] = 0,
 ) -> Response:
-    who.require("call", session)
+    require(who, "call", session)
     return await _answer(services, session, call_id, wait)
 
 
 @router.post("/calls/{call_id}/cancel")
 async def cancel_call(session: str, call_id: str, who: Who, services: Shared) -> Cancellation:
-    who.require("call", session)
+    require(who, "call", session)
     return Cancellation(cancelled=await services.dispatcher.cancel(call_id, session=session, by=who.user))
 
 

@@ -51,7 +51,7 @@ class ChatFrames:
             run_id = frame.run_id
         if isinstance(frame, wire.CancelRun):
             await chat.cancel(session, run_id, by=self._user)
-        run = await chat.run(session, run_id)
+        run = await chat.read_run(session, run_id)
         while self._cursor is not None and await self._send_next():
             pass
         self._outbox.put(wire.RunStatus(type="run", id=frame.id, run=run))
@@ -64,10 +64,10 @@ class ChatFrames:
                 self._spawn(self._catch_up())
 
     async def _follow(self, frame: wire.FollowChat) -> None:
-        first = await self._chat.read(self._session, frame.after) if self._cursor is None else None
+        first = await self._chat.read(self._session, frame.cursor) if self._cursor is None else None
         self._outbox.put(wire.Following(type="following", id=frame.id))
         if first is not None:
-            self._cursor = frame.after
+            self._cursor = frame.cursor
             self._send(first)
             self.changed()  # It heard no doorbell during that read.
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from farcall import MessagePage, Run
 from farcall._chat import DEFAULT_AGENT
+from farcall_gateway._auth import require
 from farcall_gateway._http import Shared, Who, read_model, takes
 from farcall_gateway._http_errors import ERRORS
 
@@ -30,7 +31,7 @@ class Sent(BaseModel):
 @router.post("/messages", status_code=202, openapi_extra=takes(NewMessage))
 async def send_message(session: str, who: Who, services: Shared, request: Request) -> Sent:
     """Start a run. It waits its turn behind the session's open runs."""
-    who.require("chat", session)
+    require(who, "chat", session)
     new = await read_model(request, NewMessage, 12 * services.settings.chat_bytes + 64 * 1024)
     run_id = await services.dispatcher.chat.send(
         session,
@@ -52,19 +53,19 @@ async def list_messages(
     cursor: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> MessagePage:
-    who.require("chat", session)
+    require(who, "chat", session)
     return await services.dispatcher.chat.messages(session, cursor, limit=limit)
 
 
 @router.get("/runs/{run_id}")
 async def read_run(session: str, run_id: str, who: Who, services: Shared) -> Run:
-    who.require("chat", session)
-    return await services.dispatcher.chat.run(session, run_id)
+    require(who, "chat", session)
+    return await services.dispatcher.chat.read_run(session, run_id)
 
 
 @router.post("/runs/{run_id}/cancel")
 async def cancel_run(session: str, run_id: str, who: Who, services: Shared) -> Run:
     """The run stays open until each call that had started has its outcome."""
-    who.require("chat", session)
+    require(who, "chat", session)
     await services.dispatcher.chat.cancel(session, run_id, by=who.user)
-    return await services.dispatcher.chat.run(session, run_id)
+    return await services.dispatcher.chat.read_run(session, run_id)

@@ -14,7 +14,7 @@ from farcall._log import get_logger
 from farcall._presence import Who
 from farcall._tasks import Tasks
 from farcall_gateway._approval_feed import ApprovalFeed
-from farcall_gateway._auth import Identity
+from farcall_gateway._auth import Identity, require
 from farcall_gateway._chat_frames import ChatFrames, ChatRequest
 from farcall_gateway._limits import CHANGE_FRAMES, too_fast
 from farcall_gateway._outbox import Outbox
@@ -187,7 +187,7 @@ class Frames:
         try:
             frame = await self._read(raw)
             if isinstance(frame, _ABOUT_CALLS):
-                self.identity.require("tools")
+                require(self.identity, "tools")
                 if type(frame) is wire.Report:  # The others are charged if they turn out to be futile.
                     self._allowances.charge(self.session)
                 if len(self._tasks) >= _IN_FLIGHT:
@@ -266,7 +266,7 @@ class Frames:
         self._outbox.put_json(ack, within=within)
 
     async def _about_chat(self, frame: ChatRequest, raw: Any) -> None:
-        self.identity.require("chat")
+        require(self.identity, "chat")
         if self._chat is None:
             self._chat = ChatFrames(
                 self._services.dispatcher.chat,
@@ -293,7 +293,7 @@ class Frames:
         if "approve" not in identity.scopes:
             grants = self._services.core.grants
             await grants.audit_refusal("forbidden", frame.approval_id, identity.user, identity.session)
-        identity.require("approve")
+        require(identity, "approve")
         decision = await self._services.dispatcher.decide(
             frame.approval_id,
             approved=frame.approved,
@@ -307,7 +307,7 @@ class Frames:
         self._outbox.put(wire.Decided(type="decided", id=frame.id, decision=decision))
 
     async def _consents(self, frame: wire.ListConsents | wire.RevokeConsent) -> None:
-        self.identity.require("approve")
+        require(self.identity, "approve")
         dispatcher, user = self._services.dispatcher, self.identity.user
         if isinstance(frame, wire.RevokeConsent):
             await dispatcher.revoke_consent(user, frame.category)

@@ -16,7 +16,7 @@ CHANGE_FRAMES = 20
 class Limits:
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
-        self.allowances = Allowances(settings.session_frames, settings.gateway_frames)
+        self.allowances = Allowances(settings.session_frames_per_second, settings.gateway_frames_per_second)
         self.buffered_bytes = 0
         """What waits in all the outboxes."""
         self._connections = 0

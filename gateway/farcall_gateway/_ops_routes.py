@@ -11,6 +11,7 @@ from farcall import Decision, Event, Status
 from farcall._lifecycle import REASONS
 from farcall._ops import calls, census, history
 from farcall_gateway._approval_routes import Approvals, NewAnswer, take_answer
+from farcall_gateway._auth import require
 from farcall_gateway._call_routes import Cancellation
 from farcall_gateway._http import Shared, Who, takes
 from farcall_gateway._http_errors import ERRORS
@@ -23,11 +24,11 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
 async def _may_read(who: Who) -> None:
-    who.require("ops:read")
+    require(who, "ops:read")
 
 
 async def _may_write(who: Who) -> None:
-    who.require("ops:write")
+    require(who, "ops:write")
 
 
 _reading = APIRouter(dependencies=[Depends(_may_read)])
@@ -80,7 +81,7 @@ class Erasure(BaseModel):
     erased_calls: int
 
 
-@_reading.get("/me")
+@_reading.get("/me", include_in_schema=False)
 async def operator(who: Who, services: Shared) -> Operator:
     return Operator(
         user=who.user,
@@ -109,7 +110,7 @@ async def read_events(
     return Response(orjson.dumps(body), media_type="application/json")
 
 
-@_reading.get("/endings")
+@_reading.get("/endings", include_in_schema=False)
 async def search_endings(
     services: Shared,
     text: Annotated[str, Query(max_length=256)] = "",

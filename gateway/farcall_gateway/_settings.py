@@ -40,9 +40,9 @@ class GatewaySettings(Settings):
     """Connections and open HTTP requests."""
     session_requests: int = Field(default=2000, gt=0)
     """A session's open HTTP requests."""
-    session_frames: float = Field(default=2000, ge=1)
+    session_frames_per_second: float = Field(default=2000, ge=1)
     """A session's frames and requests a second. A claim that wins and a result that is accepted are free."""
-    gateway_frames: float = Field(default=20_000, ge=1)
+    gateway_frames_per_second: float = Field(default=20_000, ge=1)
     """The same, for all sessions together. Past it, the busy sessions are refused."""
 
     @property

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from farcall import Consent, Dispatcher, InvalidTool
+from farcall import Attachment, Consent, Dispatcher, InvalidTool, Result
 from farcall_client import Call
 from tests.approvals.rig import ALLOW, how
 from tests.harness import PATIENCE, eventually
@@ -18,7 +18,7 @@ async def test_a_caller_without_the_functions_mapper_cannot_go_around_it(stack, 
     await stack.apply_policy(ALLOW.replace("allow", decision))
     host, elsewhere, runs = await stack.dispatcher(), await stack.dispatcher(), []
 
-    @host.guarded(resources=lambda arguments: arguments["copy"])
+    @host.guarded(resource_mapper=lambda arguments: arguments["copy"])
     def send(to: str, copy: str) -> None:
         runs.append(copy)
 
@@ -62,6 +62,17 @@ async def test_a_function_knows_its_session_and_user_and_needs_one_for_consent(s
     assert how(await private("s7")) == ("denied", "user_unknown")
     with pytest.raises(InvalidTool, match="already guarded"):
         dispatcher.guarded(name="whoami")(lambda: None)
+
+
+async def test_a_function_returns_the_attachments_that_its_caller_gets(stack):
+    dispatcher, sheet = await stack.dispatcher(), Attachment(b"a,b", "text/csv", "sheet.csv")
+
+    @dispatcher.guarded()
+    def export() -> Result:
+        return Result({"rows": 1}, [sheet])
+
+    outcome = await export("s1")
+    assert (outcome.result, outcome.attachments) == ({"rows": 1}, (sheet,))
 
 
 async def test_cancelling_a_running_function_never_says_that_it_did_not_start(stack):

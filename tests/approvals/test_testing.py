@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from farcall import CallRequest, Consent, InvalidTool, Verdict
-from farcall.testing import AuthorizerContract, HandlerContract, MemoryStack
+from farcall.testing import AuthorizerContract, HandlerContract, Invocation, MemoryStack
 from tests.approvals.rig import ASK, LETTER, how
 from tests.harness import eventually
 
@@ -33,7 +33,7 @@ async def test_a_scripted_approver_answers_only_what_they_can():
             *(stack.dispatcher.call("test", "pay", {"n": n}) for n in (1, 50))
         )
         assert (small.result, large.status, "Too much." in large.message) == ({"n": 1}, "declined", True)
-        assert client.invocations == [("pay", {"n": 1}, small.call_id)]
+        assert client.invocations == [Invocation("pay", {"n": 1}, small.call_id)]
         assert (len(boss.asked), clerk.asked, len(await stack.events("grant_spent"))) == (2, [], 1)
 
 

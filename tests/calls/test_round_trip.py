@@ -44,9 +44,26 @@ async def test_empty_results_succeed_and_stay_distinct(any_stack):
 
 @pytest.mark.parametrize(("reason", "status"), [(reason, status) for reason, (status, _) in REASONS.items()])
 def test_the_model_is_always_told_whether_the_tool_ran(reason, status):
-    outcome = farcall.Outcome("c", "s", "t", status, reason, REASONS[reason][1], farcall.Receipt(0, 0))
+    outcome = farcall.Outcome(
+        call_id="c",
+        session="s",
+        tool="t",
+        status=status,
+        reason=reason,
+        message=REASONS[reason][1],
+        receipt=farcall.Receipt(submitted_ms=0, ended_ms=0),
+    )
     said = {"yes": "ran and failed", "no": "did not run", "maybe": "may or may not have run"}[outcome.started]
     assert outcome.for_model() == "null" if status == "succeeded" else said in outcome.for_model()
+    assert bool(outcome.started) == (said != "did not run")
+
+
+async def test_an_outcome_opens_with_fields_that_a_later_release_added(stack):
+    await stack.client(tools={"echo": echo})
+    outcome = await (await stack.dispatcher()).call("s1", "echo", {"n": 1})
+    stored = outcome.to_dict() | {"later": 1}
+    stored["receipt"]["later"] = 1
+    assert farcall.Outcome.from_json(json.dumps(stored)) == outcome
 
 
 @pytest.mark.parametrize(
@@ -183,7 +200,7 @@ async def test_an_agent_can_wait_for_a_client_and_for_its_tool(any_stack):
     with_tool = asyncio.create_task(dispatcher.wait_for_client("s1", tool="echo"))
 
     client = await any_stack.client(context={"page": "/"})
-    assert await anyone == farcall.ClientInfo(client.id, "ana", {"page": "/"}, ())
+    assert await anyone == farcall.ClientInfo(id=client.id, user="ana", context={"page": "/"}, tools=())
     assert not with_tool.done()
     client.add_tool("echo", echo)
     assert (await with_tool).tools == ("echo",)

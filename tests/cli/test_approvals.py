@@ -101,7 +101,7 @@ async def test_a_revoked_grant_never_starts_its_call(cli, asking):
     approval = await park(dispatcher, {})
     await client.close()
     assert await dispatcher.decide(approval.id, approved=True, digest=approval.digest, by="ben")
-    assert (await cli.run("approvals", "revoke", approval.id)).code == 0
+    assert (await cli.run("approvals", "revoke-grant", approval.id)).code == 0
     assert ((await dispatcher.wait(approval.call_id)).reason, runs) == ("grant_revoked", [])
 
 

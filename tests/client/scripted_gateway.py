@@ -61,7 +61,7 @@ class Peer:
             frames.append(frame)
         return frames
 
-    async def welcome(self, heartbeat_ms=60_000, **limits):
+    async def welcome(self, heartbeat_ms=60_000, scopes=("tools", "approve"), **limits):
         await self.send(
             {
                 "type": "welcome",
@@ -69,7 +69,7 @@ class Peer:
                 "client": "given",
                 "session": "s1",
                 "user": "ana",
-                "scopes": ["tools", "approve"],
+                "scopes": scopes,
                 "refused": [],
                 "limits": {"result_bytes": 1 << 20, "message_bytes": 2 << 20, "depth": 64} | limits,
                 "heartbeat_ms": heartbeat_ms,

@@ -34,6 +34,7 @@ async def test_each_malformed_frame_gets_an_error_and_the_running_call_is_unharm
         {"type": "hello", "protocol": 1, "instance": NONCE},
         result | {"error": {"reason": "cancelled"}},
         result | {"attachments": [{"media_type": "text/html\r\nX: y", "data": ""}]},
+        result | {"attachments": [{"media_type": "imagé/png", "data": ""}]},
     ):
         await raw.send(bad)
         assert (await raw.expect("error", "goodbye"))["code"] == "bad_frame", ascii(bad)[:80]

@@ -119,7 +119,7 @@ class Scene:
     async def set(self, stack):
         stack.configure(partitions=1)
         await stack.apply_policy("rules: [{tool: pay, decision: allow}, {tool: ask, decision: ask}]")
-        await stack.gateway(session_frames=1e6, gateway_frames=1e6)
+        await stack.gateway(session_frames_per_second=1e6, gateway_frames_per_second=1e6)
         self.stack, self.dispatcher = stack, await stack.dispatcher()
         self.owner, self.http = await stack.raw_client(tools=["pay", "ask"]), await stack.http()
         await self.dispatcher.submit("s1", "pay", {"text": SECRET}, run_timeout=600)
@@ -165,7 +165,7 @@ class Scene:
         events = (await self.dispatcher.events(self._cursor)).events
         harmless = ("answer_refused", "client_connected", "client_disconnected", "client_lost")
         assert [each.type for each in events if each.session == "s1" and each.type not in harmless] == []
-        assert not (await self.dispatcher.chat.run("s1", self.names["run_id"])).ended
+        assert not (await self.dispatcher.chat.read_run("s1", self.names["run_id"])).ended
         assert [each.text for each in (await self.dispatcher.chat.messages("s1")).messages] == [SECRET]
 
 

@@ -33,6 +33,10 @@ async def test_an_agent_lists_tools_and_calls_one(stack):
         assert (ended["status"], ended["started"], ended["result"]) == ("succeeded", "yes", {"a": []})
         assert (ended["for_model"], ended["receipt"]["caller"]) == ('{"a":[]}', "billing")
     assert refusal(await http.post(CALLS, json={"tool": "plain", "key": "k"})) == (409, "key_conflict")
+    again = await http.post(
+        CALLS, json={"tool": "plain", "arguments": {"a": []}}, headers={"Idempotency-Key": "k"}
+    )
+    assert again.json()["call_id"] == ended["call_id"]
 
 
 async def test_a_call_is_made_at_one_gateway_and_awaited_and_cancelled_at_another(stack):

@@ -146,7 +146,7 @@ async def test_any_message_leaves_the_connection_working_and_another_sessions_ca
 
 
 async def test_any_hello_gets_a_welcome_or_a_goodbye_with_a_cause(stack, caplog):
-    await stack.gateway(session_frames=1e6)
+    await stack.gateway(session_frames_per_second=1e6)
     loop = asyncio.get_running_loop()
     tool = st.dictionaries(
         st.sampled_from(["name", "input_schema", "effect", "consent", "timeout_ms"]), values

@@ -207,7 +207,7 @@ async def test_before_2026_a_dropped_connection_leaves_its_call_open(stack, rota
     assert (await dispatcher.wait(approval.call_id)).status == "succeeded"
 
 
-@pytest.mark.parametrize("limit", ["session_frames", "session_requests", "gateway_connections"])
+@pytest.mark.parametrize("limit", ["session_frames_per_second", "session_requests", "gateway_connections"])
 async def test_a_cancellation_holds_in_a_session_that_is_past_its_limit(stack, runs, limit):
     await stack.apply_policy("rules: [{tool: pay, decision: ask}]")
     dispatcher = await stack.dispatcher()

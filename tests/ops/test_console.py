@@ -92,7 +92,7 @@ async def test_a_reader_gets_no_buttons_and_another_token_gets_no_data(stack, co
 
 async def test_a_flood_of_calls_is_counted_exactly_and_hides_no_trouble(stack, context):
     await stack.apply_policy(POLICY)
-    gateway = await stack.gateway(session_frames=1e6, gateway_frames=1e6)
+    gateway = await stack.gateway(session_frames_per_second=1e6, gateway_frames_per_second=1e6)
     made = await Troubles().make(stack)
     await stack.client(tools={"echo": {"handler": echo, "retry_safe": True}})
     early = await made.dispatcher.call("s1", "echo", caller="Early-Bird")

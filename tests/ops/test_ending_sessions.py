@@ -33,7 +33,7 @@ async def test_disconnecting_gives_each_call_its_true_outcome_and_sends_clients_
         ("unknown", "maybe", "cancel_unanswered"),
         ("cancelled", "no", "cancelled"),
     ]
-    assert (await dispatcher.chat.run("s1", run_id)).state == "cancelled"
+    assert (await dispatcher.chat.read_run("s1", run_id)).state == "cancelled"
     assert (await raw.expect("goodbye"))["retry"] == "never"
     assert [each.code for each in await eventually(lambda: goodbyes)] == ["session_disconnected"]
     assert await dispatcher.clients("s1") == await dispatcher.approvals("s1") == []

@@ -66,7 +66,7 @@ async def test_a_call_is_one_trace_through_redis_and_the_gateway_to_the_handler(
         sys.executable, "-c", PROGRAM, url, stack.token(scopes=["tools", "call"]), env=env
     )
     assert (await program.wait(), await gateway.stop()) == (0, 0)
-    await eventually(lambda: [each.name for each in spans].count("farcall.run") == 4)
+    await eventually(lambda: [each.name for each in spans].count("farcall.call") == 4)
 
     by_id, chains = {each.span_id: each for each in spans}, []
     for span in (each for each in spans if each.name == "work"):
@@ -74,7 +74,7 @@ async def test_a_call_is_one_trace_through_redis_and_the_gateway_to_the_handler(
         while span := by_id.get(span.parent_span_id):
             if not span.name.startswith(("POST", "fastapi.")):  # FastAPI's own, of the call over HTTP
                 chains[-1].append(span.name)
-    assert chains == [["work", "farcall.handler", "farcall.run", "farcall.submit", "agent"]] * 4
+    assert chains == [["work", "farcall.handler", "farcall.call", "farcall.submit", "agent"]] * 4
     assert len({each.trace_id for each in spans if each.name.startswith("farcall.")}) == 4
     assert "private" not in str(spans)
 

@@ -28,7 +28,7 @@ async def exhaust(raw):
 
 
 async def test_a_frame_past_the_rate_is_refused_and_its_repeat_at_the_given_time_is_served(stack):
-    gateway = await stack.gateway(session_frames=20)
+    gateway = await stack.gateway(session_frames_per_second=20)
     raw = await stack.raw_client(gateway, token=stack.token(scopes=["approve"]))
 
     refusal = await exhaust(raw)
@@ -41,7 +41,7 @@ async def test_a_frame_past_the_rate_is_refused_and_its_repeat_at_the_given_time
 
 
 async def test_a_sessions_debt_holds_for_its_new_connections_and_requests_but_not_for_others(stack):
-    gateway, token = await stack.gateway(session_frames=1), stack.token(scopes=["tools", "call"])
+    gateway, token = await stack.gateway(session_frames_per_second=1), stack.token(scopes=["tools", "call"])
     await stack.raw_client(gateway, token=token)  # A `hello` counts as 20 frames.
 
     again = await stack.raw_socket(gateway)
@@ -60,7 +60,7 @@ async def test_a_sessions_debt_holds_for_its_new_connections_and_requests_but_no
 
 
 async def test_calls_that_run_are_not_counted(stack):
-    gateway, dispatcher = await stack.gateway(session_frames=40), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=40), await stack.dispatcher()
     raw = await stack.raw_client(gateway, tools=["pay"])
 
     for number in range(150):  # 300 frames, and the session may be 80 ahead.
@@ -72,7 +72,7 @@ async def test_calls_that_run_are_not_counted(stack):
 
 @pytest.mark.parametrize("through", ["its own connection", "a new connection"])
 async def test_a_session_far_past_its_rate_still_delivers_a_result(stack, through):
-    gateway, dispatcher = await stack.gateway(session_frames=50), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=50), await stack.dispatcher()
     raw = await stack.raw_client(gateway, tools=["pay"])
     flooder, other = await stack.raw_client(gateway), await stack.raw_client(gateway)
     call_id = await dispatcher.submit("s1", "pay")
@@ -85,7 +85,7 @@ async def test_a_session_far_past_its_rate_still_delivers_a_result(stack, throug
 
 
 async def test_progress_is_dropped_before_anything_is_refused(stack):
-    gateway, dispatcher = await stack.gateway(session_frames=100), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=100), await stack.dispatcher()
     raw, reports = await stack.raw_client(gateway, tools=["pay"]), []
     calling = asyncio.create_task(dispatcher.call("s1", "pay", on_progress=reports.append))
     start = await raw.take()
@@ -101,7 +101,7 @@ async def test_progress_is_dropped_before_anything_is_refused(stack):
 
 
 async def test_a_context_past_the_rate_waits_and_is_not_lost(stack):
-    gateway, dispatcher = await stack.gateway(session_frames=50), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=50), await stack.dispatcher()
     raw = await stack.raw_client(gateway)
 
     pages = [{"type": "context", "context": {"page": n}} for n in range(170)]
@@ -113,7 +113,7 @@ async def test_a_context_past_the_rate_waits_and_is_not_lost(stack):
 
 
 async def test_a_flood_is_read_at_the_sessions_rate_while_others_are_served(stack):
-    gateway, dispatcher = await stack.gateway(session_frames=20), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=20), await stack.dispatcher()
     flooder = await stack.raw_client(gateway, token=stack.token(session="flood"))
     await stack.client(gateway, tools={"echo": echo})
     await flooder.send(*futile_claims(10_000))
@@ -128,7 +128,7 @@ async def test_a_flood_is_read_at_the_sessions_rate_while_others_are_served(stac
 
 
 async def test_the_python_client_rides_out_refused_claims(stack):
-    gateway, dispatcher = await stack.gateway(session_frames=50), await stack.dispatcher()
+    gateway, dispatcher = await stack.gateway(session_frames_per_second=50), await stack.dispatcher()
     await stack.client(gateway, tools={"echo": echo})
     allowances = gateway.gateway._services.limits.allowances
     allowances.charge("s1", 140)

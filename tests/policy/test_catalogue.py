@@ -8,7 +8,7 @@ STRICT = {"type": "object", "required": ["a"]}
 
 
 def tool(entry, **declared):
-    return Policy.from_dict({"tools": [{"name": "t", **entry}]}).tool(
+    return Policy.from_dict({"tools": [{"name": "t", **entry}]})._tool(
         "t", ToolDeclaration(name="t", **declared)
     )
 
@@ -27,9 +27,9 @@ def test_the_catalogue_wins_field_by_field():
 
 def test_an_undeclared_tool_exists_only_with_a_schema():
     policy = Policy.from_dict({"tools": [{"name": "a"}, {"name": "b", "input_schema": STRICT, "host": True}]})
-    assert policy.tool("a", None) is policy.tool("c", None) is None
-    assert policy.tool("b", None).runs_on == "host"
-    assert policy.tool("c", ToolDeclaration(name="c", timeout_ms=1500)).timeout == 1.5
+    assert policy._tool("a", None) is policy._tool("c", None) is None
+    assert policy._tool("b", None).runs_on == "host"
+    assert policy._tool("c", ToolDeclaration(name="c", timeout_ms=1500)).timeout == 1.5
 
 
 @pytest.mark.parametrize(

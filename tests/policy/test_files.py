@@ -3,7 +3,7 @@ import json
 import pytest
 
 from farcall._authorization import CallRequest
-from farcall._errors import PolicyError
+from farcall._errors import InvalidPolicy
 from farcall._policy import Policy
 from farcall._tools import Consent
 
@@ -41,7 +41,7 @@ spec:
 
 
 def mistakes(text):
-    with pytest.raises(PolicyError) as caught:
+    with pytest.raises(InvalidPolicy) as caught:
         Policy.parse(text, source="p")
     return str(caught.value).splitlines()
 
@@ -165,18 +165,18 @@ def test_anchors_and_merges_work():
 
 
 def test_a_missing_file_is_a_policy_error(tmp_path):
-    with pytest.raises(PolicyError, match=r"none\.yaml: cannot be read"):
+    with pytest.raises(InvalidPolicy, match=r"none\.yaml: cannot be read"):
         Policy.load(tmp_path / "none.yaml")
 
 
 def test_a_mapping_gets_the_same_checks():
-    with pytest.raises(PolicyError, match=r"rules\[0\]\.when: has no value"):
+    with pytest.raises(InvalidPolicy, match=r"rules\[0\]\.when: has no value"):
         Policy.from_dict({"rules": [{"tool": "a", "when": None, "decision": "allow"}]})
 
 
 def test_aml_rules_match_exactly():
     rules = [{"resource": "*"}, {"resource": "a", "requires_approval": True}, {"resource": "A"}]
-    policy = Policy.from_document(Policy.parse(aml(*rules)).document)
+    policy = Policy._from_document(Policy.parse(aml(*rules)).document)
 
     def decision(resource, effect="send"):
         return policy.evaluate(CallRequest("s", "send", effect=effect, resources=(resource,))).decision
@@ -189,10 +189,10 @@ def test_an_omnia_registry_becomes_the_catalogue_and_other_files_add_to_it(tmp_p
     (tmp_path / "a").write_text(OMNIA)
     (tmp_path / "b").write_text("tools: [{name: get_location, effect: read}]\nauthorizers: [fraud]\n" + RULE)
     policy = Policy.load(tmp_path / "a", tmp_path / "b")
-    location, clipboard = (policy.tool(name, None) for name in policy.catalogue)
+    location, clipboard = (policy._tool(name, None) for name in policy._catalogue)
     assert location.consent == Consent(message="Share?", categories=("location",))
     assert (location.timeout, location.effect) == (30, "read")
     assert (clipboard.consent, clipboard.labels) == (None, ("clipboard",))
     assert policy.notes == (f"{tmp_path / 'a'}:15:7: skipped handler weather: its type is http, not client.",)
-    restored = Policy.from_document(policy.document)
-    assert (restored.catalogue, restored.required_authorizers) == (policy.catalogue, ("fraud",))
+    restored = Policy._from_document(policy.document)
+    assert (restored._catalogue, restored._authorizers) == (policy._catalogue, ("fraud",))

@@ -7,7 +7,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from farcall._authorization import CallRequest
-from farcall._errors import PolicyError
+from farcall._errors import InvalidPolicy
 from farcall._policy import Policy
 from farcall._policy.patterns import Patterns
 
@@ -85,12 +85,12 @@ def by_the_manual(rules, call):
 @given(rules, calls)
 def test_rulings_follow_the_manual_in_any_order_and_after_storage(rules, calls):
     policy = Policy.from_dict({"rules": rules})
-    backwards, stored = Policy.from_dict({"rules": rules[::-1]}), Policy.from_document(policy.document)
+    backwards, stored = Policy.from_dict({"rules": rules[::-1]}), Policy._from_document(policy.document)
     for call in calls:
         ruling = policy.evaluate(call)
         assert ruling.decision == by_the_manual(rules, call) == backwards.evaluate(call).decision
         assert stored.evaluate(call) == ruling
-        assert ruling.decision == "deny" or policy.may_allow(call.tool, call.effect, call.caller)
+        assert ruling.decision == "deny" or policy._may_allow(call.tool, call.effect, call.caller)
         if ruling.decision == "ask":
             traces = policy.explain(call).rules
             asking = [trace.rule for trace in traces if (trace.decision, trace.result) == ("ask", "matched")]
@@ -140,7 +140,7 @@ def test_a_damaged_file_is_a_policy_error_or_a_policy_that_can_be_stored(text, d
         text = text[:at] + inserted + text[at + removed :]
     try:
         policy = Policy.parse(text, source="p")
-    except PolicyError as error:
+    except InvalidPolicy as error:
         assert str(error).startswith("p:")
     else:
-        assert Policy.from_document(policy.document).document == policy.document
+        assert Policy._from_document(policy.document).document == policy.document

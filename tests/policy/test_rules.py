@@ -21,7 +21,7 @@ def test_with_no_policy_the_denial_says_how_to_apply_one():
     denied = NO_POLICY.evaluate(CallRequest("s", "a"))
     assert (denied.decision, denied.reason) == ("deny", "no_policy")
     assert "farcall policy apply FILE" in denied.message
-    assert not NO_POLICY.may_allow("a", None, "agent")
+    assert not NO_POLICY._may_allow("a", None, "agent")
 
 
 def test_a_denial_names_its_rule_and_gives_its_reason():
@@ -207,10 +207,10 @@ def test_the_tool_list_hides_only_what_can_never_run():
         {"tool": "b", "when": "args.y", "decision": "deny"},
         {"effect": "pay", "decision": "deny"},
     )
-    assert [tool for tool in "abd" if rules.may_allow(tool, "read", "editor")] == ["a", "b"]
-    assert not rules.may_allow("a", "read", "other")
-    assert not rules.may_allow("a", "pay", "editor")
-    assert not rules.may_allow("a", None, "editor")
+    assert [tool for tool in "abd" if rules._may_allow(tool, "read", "editor")] == ["a", "b"]
+    assert not rules._may_allow("a", "read", "other")
+    assert not rules._may_allow("a", "pay", "editor")
+    assert not rules._may_allow("a", None, "editor")
 
 
 def test_explain_accounts_for_every_rule():

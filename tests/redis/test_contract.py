@@ -108,8 +108,8 @@ async def runs(dispatcher):
         await dispatcher.chat.send("s4", text, user="ana")
     [run_id] = await eventually(lambda: worker.drain(partition, 10))
     run = await worker.take(run_id)
-    await dispatcher.chat.set_context("s4", run_id, {"page": "/"}, user="ana")
-    assert await dispatcher.chat.open_calls("s4", run_id) == []
+    await dispatcher.chat._set_context("s4", run_id, {"page": "/"}, user="ana")
+    assert await dispatcher.chat._open_calls("s4", run_id) == []
     await run.add_text("m1", "Hello.")
     await run.complete(b"{}")
     assert (await dispatcher.chat.wait("s4", run_id)).state == "completed"

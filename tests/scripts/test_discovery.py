@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import farcall
+from farcall._executions.discovery import match_of
 from tests.harness.processes import ROOT
 from tests.workers.rig import echo
 
@@ -109,4 +110,4 @@ def test_definitions_that_all_refer_to_one_another_give_a_declaration_of_bounded
     names = [f"d{n}" for n in range(12)]
     each = {"properties": {name: {"$ref": f"#/$defs/{name}"} for name in names}}
     schema = {"type": "object", **each, "$defs": dict.fromkeys(names, each)}
-    assert len(farcall.ToolMatch.of(farcall.Tool("graph", "", schema)).signature) < 50_000
+    assert len(match_of(farcall.Tool(name="graph", description="", input_schema=schema)).signature) < 50_000

@@ -72,7 +72,7 @@ class Rig:
         return await self.ended(await self.send(text, **options))
 
     async def state(self, run_id, session=None):
-        return (await (await self.dispatcher()).chat.run(session or self.session, run_id)).state
+        return (await (await self.dispatcher()).chat.read_run(session or self.session, run_id)).state
 
     async def until(self, run_id, state):
         async def reached():

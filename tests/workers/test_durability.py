@@ -127,7 +127,7 @@ async def test_a_thousand_parked_runs_hold_no_slot_and_outlive_a_deploy(rig, sta
 
     async def all_are(state):
         while waiting:
-            run = await dispatcher.chat.run(waiting[-1], runs[waiting[-1]])
+            run = await dispatcher.chat.read_run(waiting[-1], runs[waiting[-1]])
             if run.state != state:
                 assert not run.ended, run
                 return False

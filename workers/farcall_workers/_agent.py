@@ -18,7 +18,7 @@ _MOST_STEPS = 200
 SEARCH_TOOLS, RUN_CODE = "search_tools", "run_code"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RunContext:
     """The run that instructions are written for, or that a server tool is called in."""
 
@@ -107,7 +107,7 @@ class Agent:
             if (seconds := getattr(self, name)) is not None and not 0 < seconds <= MAX_TIMEOUT:
                 raise InvalidRequest(f"`{name}` must be over 0 and at most {MAX_TIMEOUT} seconds.")
 
-    def server_tools(self) -> dict[str, ServerTool]:
+    def _server_tools(self) -> dict[str, ServerTool]:
         tools = [each if isinstance(each, ServerTool) else ServerTool(each) for each in self.tools]
         named = {tool.name: tool for tool in tools}
         if len(named) < len(tools):

@@ -38,13 +38,13 @@ class Loop:
         self._agent = agent
         self._dispatcher = dispatcher
         self._model = load_model(agent.model)
-        self._server_tools = agent.server_tools()
+        self._server_tools = agent._server_tools()
         if agent.scripts:
             self._server_tools[SEARCH_TOOLS] = search_tool(agent, dispatcher)
 
     async def advance(self, run: HeldRun) -> None:
         """Return once the run has parked or ended."""
-        CURRENT_RUN.set(RunContext(run.id, run.session, run.user, run.context))
+        CURRENT_RUN.set(RunContext(run_id=run.id, session=run.session, user=run.user, context=run.context))
         while True:
             if run.plan is not None and not await self._finish_step(run):
                 return await run.park()

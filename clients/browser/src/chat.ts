@@ -95,7 +95,7 @@ function createChat(client: Client): Chat {
 
   function follow(): void {
     // If the link repeats this on a later connection, no event has come since, so the cursor is still right.
-    client.request({ type: "follow_chat", after: cursor }).catch(ready.reject);
+    client.request({ type: "follow_chat", cursor }).catch(ready.reject);
   }
 
   client.on("frame", (frame) => {

@@ -17,7 +17,7 @@ export interface ConnectOptions extends LinkOptions {
   onConsent?: ApprovalHandler;
 }
 
-/** A frame of a protocol extension. */
+/** A frame of another module of this package, such as the chat. */
 export type ExtraFrame = { type: string; [field: string]: unknown };
 
 export interface ClientEvents extends CallEvents {
@@ -27,7 +27,7 @@ export interface ClientEvents extends CallEvents {
   error: FarcallError;
   /** The open approvals and consent requests, whenever they change. */
   approvals: readonly Approval[];
-  /** A frame that the core does not handle. */
+  /** @internal A frame that the core does not handle. */
   frame: ExtraFrame;
 }
 
@@ -56,7 +56,7 @@ export interface Client {
   revokeConsent(category?: string): Promise<RememberedConsent[]>;
   /** Listen. Returns the function that stops it. */
   on<Name extends keyof ClientEvents>(name: Name, listener: (event: ClientEvents[Name]) => void): () => void;
-  /** For extensions: send a frame that is safe to repeat, and get the frame that repeats its `id`. */
+  /** @internal Send a frame that is safe to repeat, and get the frame that repeats its `id`. */
   request<Reply = ExtraFrame>(frame: ExtraFrame): Promise<Reply>;
   /** Signal running handlers, give them two seconds to report, and disconnect for good. */
   close(): Promise<void>;

@@ -64,7 +64,7 @@ export function openLink({ url, token, transport = "auto" }: LinkOptions, owner:
     try {
       return typeof token === "function" ? await token() : token;
     } catch (error) {
-      throw new FarcallError("no_token", `The token callback failed: ${describe(error)}`);
+      throw new FarcallError("token_unavailable", `The token callback failed: ${describe(error)}`);
     }
   };
 

@@ -212,7 +212,7 @@ export interface FollowChat {
   /**
    * The last event's cursor. With none, a snapshot.
    */
-  after?: string | null;
+  cursor?: string | null;
 }
 /**
  * Start a run. Answered by `run`. With a `key`, safe to repeat.

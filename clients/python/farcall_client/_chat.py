@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict
@@ -16,7 +16,6 @@ from farcall_client._values import encode
 F = TypeVar("F", bound=Callable[..., Any])
 
 _KEPT_MESSAGES = 1000
-_ENDED = ("completed", "failed", "cancelled")
 
 
 class Message(BaseModel):
@@ -25,7 +24,8 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
-    role: Literal["user", "assistant"]
+    role: str
+    """`user` or `assistant`."""
     text: str
     run_id: str
     partial: bool = False
@@ -42,6 +42,7 @@ class Run(BaseModel):
     state: str
     """`queued`, `running` or `parked`; then `completed`, `failed` or `cancelled`."""
     reason: str = ""
+    """Empty until it has ended."""
     message: str = ""
 
 
@@ -157,7 +158,7 @@ class Chat:
 
     def _subscribe(self) -> None:
         if self._wanted and self._allowed:
-            self._channel.send({"type": "follow_chat", "id": next(self._channel.ids), "after": self._cursor})
+            self._channel.send({"type": "follow_chat", "id": next(self._channel.ids), "cursor": self._cursor})
 
     def _on_welcome(self, scopes: tuple[str, ...]) -> None:
         self._allowed = "chat" in scopes
@@ -186,7 +187,7 @@ class Chat:
                 self._add_text(event)
             case "discard":
                 self._messages.pop(event["message_id"], None)
-            case "run" if event["run"]["state"] in _ENDED:
+            case "run" if event["run"].get("reason"):
                 self._open.pop(event["run"]["id"], None)
             case "run":
                 self._open[event["run"]["id"]] = Run.model_validate(event["run"])

@@ -16,7 +16,7 @@ import orjson
 from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
-_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( ?;[ -~]*)?", re.ASCII)
+MEDIA_TYPE = r"[A-Za-z0-9_.+-]+/[A-Za-z0-9_.+-]+( ?;[ -~]*)?"
 _MAX_ATTACHMENTS = 64
 _AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, Decimal, UUID, AnyUrl)
 _PLAIN_ONLY = (
@@ -38,7 +38,7 @@ class Attachment:
     def __post_init__(self) -> None:
         if not isinstance(self.data, bytes | bytearray):
             raise TypeError(f"An attachment's data must be bytes, not {type(self.data).__name__}.")
-        if len(self.media_type) > 255 or not _MEDIA_TYPE.fullmatch(self.media_type):
+        if len(self.media_type) > 255 or not re.fullmatch(MEDIA_TYPE, self.media_type):
             raise ValueError(f"{self.media_type!r} is not a media type, such as 'image/png'.")
         if self.name is not None and not (isinstance(self.name, str) and len(self.name) <= 255):
             raise ValueError("An attachment's name must be text of at most 255 characters.")

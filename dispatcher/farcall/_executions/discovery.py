@@ -30,7 +30,7 @@ _FILLER = frozenset(
 _embedding = Lock()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ToolMatch:
     """A tool, as a script sees it."""
 
@@ -42,9 +42,9 @@ class ToolMatch:
     score: float = 1.0
     """From 0 to 1. Higher is better."""
 
-    @classmethod
-    def of(cls, tool: Tool, score: float = 1.0) -> "ToolMatch":
-        return cls(tool, path_of(tool), signature(tool), score)
+
+def match_of(tool: Tool, score: float = 1.0) -> ToolMatch:
+    return ToolMatch(tool=tool, path=path_of(tool), signature=signature(tool), score=score)
 
 
 Listing = dict[str, ToolMatch | None]
@@ -54,10 +54,10 @@ Listing = dict[str, ToolMatch | None]
 def callable_tools(view: View, caller: str, own: Sequence[dict[str, Any]]) -> list[Tool]:
     """The session's tools and a client's `own` declarations, less those that policy could never allow."""
     policy = view.in_force.policy
-    declared = (policy.tool(each["name"], read_declaration(orjson.dumps(each))) for each in own)
+    declared = (policy._tool(each["name"], read_declaration(orjson.dumps(each))) for each in own)
     named = {tool.name: tool for tool in (*view.tools(), *filter(None, declared))}
     tools = reachable([named[name] for name in sorted(named)])
-    return [tool for tool in tools if policy.may_allow(tool.name, tool.effect, caller)]
+    return [tool for tool in tools if policy._may_allow(tool.name, tool.effect, caller)]
 
 
 def explore(tools: Sequence[Tool], path: str) -> ToolMatch | Listing | None:
@@ -67,9 +67,9 @@ def explore(tools: Sequence[Tool], path: str) -> ToolMatch | Listing | None:
     for tool in tools:
         own = path_of(tool).replace(".", "/").split("/")
         if own == steps and not path.endswith("/"):
-            return ToolMatch.of(tool)
+            return match_of(tool)
         if own[: len(steps)] == steps and (rest := own[len(steps) :]):
-            listing[rest[0]] = listing.get(rest[0]) if rest[1:] else ToolMatch.of(tool)
+            listing[rest[0]] = listing.get(rest[0]) if rest[1:] else match_of(tool)
     return dict(sorted(listing.items())) if listing or not steps else None
 
 
@@ -100,7 +100,7 @@ def _search(tools: Sequence[Tool], query: str, limit: int, model: str | None) ->
             0.2 * keyword + 0.8 * max(0, meaning) for keyword, meaning in zip(scores, near, strict=True)
         ]
     ranked = sorted(zip(scores, tools, strict=True), key=lambda each: -each[0])
-    return [ToolMatch.of(tool, round(score, 4)) for score, tool in ranked[:limit] if score > 0]
+    return [match_of(tool, round(score, 4)) for score, tool in ranked[:limit] if score > 0]
 
 
 def _by_keyword(tools: Sequence[Tool], query: str) -> list[float]:

@@ -1,7 +1,7 @@
 """What is stored of an execution, and what a caller sees of it."""
 
 from itertools import groupby
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import orjson
 from pydantic import BaseModel, ConfigDict
@@ -134,23 +134,23 @@ class Execution(_Record):
                 lines.append(line if times == 1 else f"{line} ({times} calls)")
         return lines
 
-    @classmethod
-    def read(cls, execution_id: str, fields: dict[str, bytes]) -> Self:
-        """From the fields of an `execution` key."""
-        calls = sorted((int(name[5:]), value) for name, value in fields.items() if name.startswith("call:"))
-        return cls(
-            id=execution_id,
-            calls=tuple(ScriptCall.model_validate_json(each) for _, each in calls),
-            progress=orjson.loads(fields.get("progress", b"[]")),
-            services=Trace.model_validate_json(fields.get("trace", b"{}")).services,
-            started_ms=int(fields["started_ms"]),
-            ended_ms=int(fields["ended_ms"]) if "ended_ms" in fields else None,
-            **orjson.loads(fields["ending"]) if "ending" in fields else {"status": fields["state"].decode()},
-        )
 
-    @classmethod
-    def reported(cls, execution_id: str, report: bytes) -> Self:
-        """From the copy that a run's step keeps, which has no times, progress or services."""
-        kept = orjson.loads(report)
-        calls = [call for _, call in sorted(kept["calls"], key=lambda each: each[0])]
-        return cls.model_validate({"id": execution_id, "calls": calls, **kept["ending"]})
+def read_execution(execution_id: str, fields: dict[str, bytes]) -> Execution:
+    """From the fields of an `execution` key."""
+    calls = sorted((int(name[5:]), value) for name, value in fields.items() if name.startswith("call:"))
+    return Execution(
+        id=execution_id,
+        calls=tuple(ScriptCall.model_validate_json(each) for _, each in calls),
+        progress=orjson.loads(fields.get("progress", b"[]")),
+        services=Trace.model_validate_json(fields.get("trace", b"{}")).services,
+        started_ms=int(fields["started_ms"]),
+        ended_ms=int(fields["ended_ms"]) if "ended_ms" in fields else None,
+        **orjson.loads(fields["ending"]) if "ending" in fields else {"status": fields["state"].decode()},
+    )
+
+
+def reported_execution(execution_id: str, report: bytes) -> Execution:
+    """From the copy that a run's step keeps, which has no times, progress or services."""
+    kept = orjson.loads(report)
+    calls = [call for _, call in sorted(kept["calls"], key=lambda each: each[0])]
+    return Execution.model_validate({"id": execution_id, "calls": calls, **kept["ending"]})

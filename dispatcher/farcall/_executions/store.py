@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from farcall._errors import Fenced, InvalidRequest, Overloaded, Unavailable, UnknownExecution
-from farcall._executions.records import Ended, Execution, Owner, Script
+from farcall._executions.records import Ended, Execution, Owner, Script, read_execution
 from farcall._keys import check_session, new_execution_id
 from farcall._lifecycle import STARTED, Started
 from farcall._node import Node
@@ -153,7 +153,7 @@ def _stored(execution_id: str, pairs: list[bytes]) -> Stored:
         raise _unknown(execution_id)
     fields = {name.decode(): value for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
     return Stored(
-        Execution.read(execution_id, fields),
+        read_execution(execution_id, fields),
         Owner.model_validate_json(fields["owner"]) if fields["owner"] else None,
         {name[8:]: orjson.loads(value) for name, value in fields.items() if name.startswith("service:")},
         {name[6:]: value.decode() for name, value in fields.items() if name.startswith("asked:")},

@@ -8,7 +8,7 @@ import orjson
 
 from farcall._approvals import Approval
 from farcall._core import Core
-from farcall._events import Event
+from farcall._events import Event, read_event
 from farcall._keys import HOSTS
 from farcall._lifecycle import REASONS, TRANSITIONS
 from farcall._node import Node
@@ -140,7 +140,7 @@ async def _timeline(
         for _ in range(_TIMELINE_BATCHES):
             entries, last = await node.run("find_events", partition, call_id, newest, oldest)
             for entry_id, pairs in entries:
-                found[tuple(map(int, entry_id.split(b"-")))] = Event.read(partition, entry_id, pairs)
+                found[tuple(map(int, entry_id.split(b"-")))] = read_event(partition, entry_id, pairs)
             if not last:
                 return True
             newest = f"({last.decode()}"

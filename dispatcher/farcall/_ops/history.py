@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from farcall._events import Event
+from farcall._events import Event, read_event
 from farcall._lifecycle import Status
 from farcall._node import Node
 
@@ -24,7 +24,7 @@ async def find_endings(
     for _ in range(len(unread) + _BATCHES):
         partition = max(unread, key=lambda each: unread[each][0])
         entries, last = await node.run("find_endings", partition, unread.pop(partition)[1], *wanted)
-        found += [(_time(entry_id), Event.read(partition, entry_id, pairs)) for entry_id, pairs in entries]
+        found += [(_time(entry_id), read_event(partition, entry_id, pairs)) for entry_id, pairs in entries]
         if last:
             unread[partition] = (_time(last), f"({last.decode()}")
         reached = max((moment for moment, _ in unread.values()), default=-1)

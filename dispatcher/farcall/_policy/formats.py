@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import AfterValidator, Field
 
-from farcall._errors import PolicyError
+from farcall._errors import InvalidPolicy
 from farcall._policy.catalogue import CatalogueEntry
 from farcall._policy.fields import Flag, InputSchema, OneOrMany, OutputSchema, Seconds, Section
 from farcall._policy.mistakes import MAX_SHOWN, Mistakes, Model, printable
@@ -90,7 +90,7 @@ def restore(document: bytes) -> PolicySpec:
     try:
         value = orjson.loads(document)
     except orjson.JSONDecodeError as error:
-        raise PolicyError(f"stored policy: invalid JSON: {error}") from None
+        raise InvalidPolicy(f"stored policy: invalid JSON: {error}") from None
     mistakes = Mistakes()
     spec = mistakes.validate(PolicySpec, value, Document("stored policy", value))
     mistakes.raise_any()
@@ -99,7 +99,7 @@ def restore(document: bytes) -> PolicySpec:
 
 
 def merge(readings: Iterable[Reading]) -> tuple[PolicySpec, tuple[str, ...]]:
-    """One policy from every document, and notes for its author. Raises `PolicyError`."""
+    """One policy from every document, and notes for its author. Raises `InvalidPolicy`."""
     merger = _Merger()
     for reading in readings:
         merger.mistakes.found += reading.mistakes

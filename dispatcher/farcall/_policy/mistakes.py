@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from farcall._errors import PolicyError
+from farcall._errors import InvalidPolicy
 from farcall._policy.fields import WRITTEN, suggestion
 from farcall._policy.syntax import Document, Path
 from farcall._values import clip, place
@@ -53,7 +53,7 @@ class Mistakes:
             lines = [printable(clip(line, 600)) for line in self.found[:MAX_SHOWN]]
             if len(self.found) > MAX_SHOWN:
                 lines.append("…and more.")
-            raise PolicyError("\n".join(lines))
+            raise InvalidPolicy("\n".join(lines))
 
 
 def printable(text: str) -> str:

@@ -38,15 +38,15 @@ class Explanation:
 class Policy:
     """The server's catalogue and rules. Make one with `load`, `parse` or `from_dict`.
 
-    Each of those raises `PolicyError`, with the place and the cause of every mistake.
+    Each of those raises `InvalidPolicy`, with the place and the cause of every mistake.
     """
 
     def __init__(self, spec: formats.PolicySpec, notes: tuple[str, ...] = ()) -> None:
         self._spec = spec
         self.notes = notes
         """What the author should know but is not a mistake, such as handlers that were skipped."""
-        self.catalogue: Mapping[str, CatalogueEntry] = MappingProxyType({t.name: t for t in spec.tools})
-        self.required_authorizers: tuple[str, ...] = spec.authorizers
+        self._catalogue: Mapping[str, CatalogueEntry] = MappingProxyType({t.name: t for t in spec.tools})
+        self._authorizers: tuple[str, ...] = spec.authorizers
 
         self._rules = [Rule(rule, index) for index, rule in enumerate(spec.rules)]
         self._with_wildcards = [rule for rule in self._rules if rule.tools.wildcards]
@@ -72,7 +72,7 @@ class Policy:
         return cls(*formats.merge([syntax.read_mapping(mapping)]))
 
     @classmethod
-    def from_document(cls, document: bytes) -> Self:
+    def _from_document(cls, document: bytes) -> Self:
         """Read `document` back."""
         return cls(formats.restore(document))
 
@@ -86,21 +86,21 @@ class Policy:
         return tuple(rule.id for rule in self._rules)
 
     def __repr__(self) -> str:
-        return f"<Policy: {len(self._rules)} rules, {len(self.catalogue)} tools>"
+        return f"<Policy: {len(self._rules)} rules, {len(self._catalogue)} tools>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_document, (self.document,)
+        return type(self)._from_document, (self.document,)
 
-    def tool(self, name: str, declared: ToolDeclaration | None) -> Tool | None:
+    def _tool(self, name: str, declared: ToolDeclaration | None) -> Tool | None:
         """The catalogue's entry laid over the declaration. None if neither gives an input schema."""
-        return overlay(self.catalogue.get(name), declared)
+        return overlay(self._catalogue.get(name), declared)
 
     def evaluate(self, request: CallRequest) -> Ruling:
         """Decide one call. It never raises: what cannot be evaluated is denied."""
         rules, settled = self._plan(request.tool, request.caller, request.effect)
         return settled or decide(rules, request)
 
-    def may_allow(self, tool: str, effect: Effect | None, caller: str) -> bool:
+    def _may_allow(self, tool: str, effect: Effect | None, caller: str) -> bool:
         """False if every call of this tool by this caller would be denied, whatever its arguments."""
         rules, settled = self._plan(tool, caller, effect)
         if settled is not None:

@@ -11,9 +11,10 @@ from typing import Any, Self, TypedDict
 from farcall._dispatcher import Dispatcher
 from farcall._errors import KeyConflict, OutcomeGone, UnknownCall
 from farcall._lifecycle import Status
-from farcall._outcome import Attachment, Outcome
+from farcall._outcome import Outcome
 from farcall._submission import Arguments
 from farcall._tool_names import model_names
+from farcall_client import Attachment
 
 IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 """What providers accept. Any other type would make them refuse the whole request."""

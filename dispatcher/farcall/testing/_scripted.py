@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from inspect import isawaitable
-from typing import Any, NamedTuple
+from typing import Any
 
 from farcall._approvals import Approval
 from farcall._dispatcher import Dispatcher
@@ -19,7 +19,8 @@ from farcall_client._tools import Handler, is_async, make_tool
 Script = bool | Callable[[Approval], bool | Awaitable[bool | None] | None]
 
 
-class Invocation(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Invocation:
     """One run of a handler."""
 
     tool: str

@@ -76,7 +76,7 @@ class Exchange(Response):
     async def _respond(self) -> BaseEvent:
         """Write all but the last event, and return that."""
         try:
-            run = await self._chat.run(self._session, await self._intake.run_id())
+            run = await self._chat.read_run(self._session, await self._intake.run_id())
         except Refused as error:
             await self._begin()
             return _error(error)
@@ -105,14 +105,14 @@ class Exchange(Response):
             self._check_open()
             # Read before the feed, so that the text which came before these calls is sent before them.
             idle = cursor is not None and not transcript.writing
-            calls = await self._chat.open_calls(self._session, run.id) if idle else []
+            calls = await self._chat._open_calls(self._session, run.id) if idle else []
             events = await self._chat.read(self._session, cursor)
             for event in events:
                 cursor = event.cursor
                 if isinstance(event, RunChanged) and event.run.id == run.id:
                     run = event.run
                 elif isinstance(event, Snapshot) and all(each.id != run.id for each in event.runs):
-                    run = await self._chat.run(self._session, run.id)
+                    run = await self._chat.read_run(self._session, run.id)
                 await self._write(*transcript.events(event))
                 if run.ended:
                     return self._ended(run)

@@ -15,7 +15,7 @@ from farcall._chat_events import MessageAdded, Snapshot
 from farcall._visits import Visit
 from farcall_gateway._ag_ui import translation
 from farcall_gateway._ag_ui.translation import CallName, InterruptName, Payload, Result
-from farcall_gateway._auth import Identity
+from farcall_gateway._auth import Identity, require
 from farcall_gateway._frames import describe
 from farcall_gateway._limits import CHANGE_FRAMES
 from farcall_gateway._services import Services
@@ -65,7 +65,7 @@ class Intake:
             names = [InterruptName.read(each.interrupt_id) for each in resume]
             named = [each.run_id for each in (*names, *map(_call_name, latest)) if each]
             if named and (context := translation.context(asked)):
-                await self._chat.set_context(self._session, named[-1], context, user=self._who.user)
+                await self._chat._set_context(self._session, named[-1], context, user=self._who.user)
         finally:
             known = await asyncio.gather(*(self._record(name, each) for name, each in results))
         resumed = await self._answer(resume)
@@ -136,7 +136,7 @@ class Intake:
         about = (name.approval_id if name else entry.interrupt_id, self._who.user, self._session)
         if "approve" not in self._who.scopes:
             await audit("forbidden", *about)
-            self._who.require("approve")
+            require(self._who, "approve")
         problem = "It is not an interrupt that farcall sent."
         if name:
             try:

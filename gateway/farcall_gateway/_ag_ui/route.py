@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from farcall._chat import check_agent
-from farcall_gateway._auth import session_of
+from farcall_gateway._auth import require, session_of
 from farcall_gateway._http import Shared, Who, read_model
 from farcall_gateway._http_errors import ERRORS
 from farcall_gateway._loading import load
@@ -23,8 +23,8 @@ _BODY = {"type": "object", "description": "AG-UI's `RunAgentInput`."}
 )
 async def run_agent(name: str, who: Who, services: Shared, request: Request) -> Response:
     """One AG-UI run, in the token's session."""
-    who.require("chat")
-    who.require("tools")
+    require(who, "chat")
+    require(who, "tools")
     session = session_of(who)
     check_agent(name)
     await load("farcall_gateway._ag_ui.exchange", extra="ag-ui", library="ag_ui")

@@ -23,7 +23,7 @@ from farcall._visits import Visit
 from farcall_gateway._atp.clients import Client, identify
 from farcall_gateway._atp.exchange import LONGEST_WAIT, Exchange
 from farcall_gateway._atp.messages import Execute, Explore, Init, Resume, Search
-from farcall_gateway._auth import session_of
+from farcall_gateway._auth import require, session_of
 from farcall_gateway._http import UNBUFFERED, Bearer, Shared, Who, read_model
 from farcall_gateway._http_errors import in_http
 from farcall_gateway._limits import CHANGE_FRAMES
@@ -79,8 +79,8 @@ def _json(body: Any, status: int = 200) -> Response:
 @router.post("/init")
 async def init(who: Who, services: Shared, request: Request) -> Response:
     """Trade a farcall token for a client, and that client's first token."""
-    who.require("call")
-    who.require("tools")
+    require(who, "call")
+    require(who, "tools")
     services.limits.admit(session_of(who), CHANGE_FRAMES)
     client = Client.new(who, await read_model(request, Init, services.settings.declaration_bytes))
     async with client.visit(services.core) as visit:

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from farcall import Overloaded
-from farcall_gateway._auth import session_of
+from farcall_gateway._auth import require, session_of
 from farcall_gateway._loading import load
 from farcall_gateway._services import Services
 
@@ -31,7 +31,7 @@ class _Endpoint:
         self._services.check_origin(request)
         scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
         who = await self._services.identify(request, token if scheme.lower() == "bearer" else "")
-        who.require("call")
+        require(who, "call")
         session = session_of(who)
         transport = self._transport or await self._load()
         with ExitStack() as counted:
