@@ -276,12 +276,12 @@ class Node:
             await self.run("configure", partition, orjson.dumps(given))
 
     def _ring(self, heading: bytes, body: bytes) -> None:
-        kind, to, about = heading.split(b" ")
-        if handler := self.doorbells.get(kind):
-            try:
+        try:
+            kind, to, about = heading.split(b" ")[:3]  # A later release may add words.
+            if handler := self.doorbells.get(kind):
                 handler(to.decode(), about.decode(), body)
-            except Exception:
-                log.exception("doorbell_failed", kind=kind.decode(), id=about.decode())
+        except Exception:
+            log.exception("doorbell_failed", heading=heading[:300].decode(errors="replace"))
 
     def _lost(self, partitions: Sequence[int]) -> None:
         for callback in self.on_lost:

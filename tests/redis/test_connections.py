@@ -55,6 +55,16 @@ async def test_doorbells_are_heard_on_a_server_whose_ids_are_behind_the_cursor(m
     await eventually(lambda: heard == ["ahead", "behind"])
 
 
+async def test_a_doorbell_that_cannot_be_read_costs_no_other(make_stack, own_redis):
+    server = own_redis()
+    node, heard = (await (await make_stack(server, partitions=1)).dispatcher())._core.node, []
+    node.doorbells[b"test"] = lambda to, about, body: heard.append(about)
+    headings = ["test", b"test - \xff", "later - kind", "test - longer by-a-word", "test - plain"]
+    fields = [word for heading in headings for word in (heading, "")]
+    server.ask("XADD", node.layout.key("inbox", 0, node=node.id), "*", *fields)
+    await eventually(lambda: heard == ["longer", "plain"])
+
+
 async def test_what_a_restart_lost_is_written_again_though_redis_first_refuses(make_stack, own_redis):
     server = own_redis()
     stack = await make_stack(server, partitions=1, open_calls=7)

@@ -59,8 +59,9 @@ class Reader:
                 if self.connected and isinstance(error, TimeoutError):
                     self._silence = min(2 * self._silence, LONGEST_SILENCE)
                 failures, broken = (0 if self.connected else failures + 1), True
-            if self.connected:
-                self.connected = False
+            finally:  # A reader that has stopped for any cause must not leave its process ready.
+                was_connected, self.connected = self.connected, False
+            if was_connected:
                 self._on_lost()
             await back_off(failures)
 
