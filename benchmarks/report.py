@@ -85,11 +85,14 @@ def crowd(trials: Trials) -> str:
     few, many = trials
     columns: dict[str, tuple[Measure, str]] = {
         "calls/s": (_rate, ",.0f"),
-        "longest gateway pause, ms": (lambda trial: trial.longest_pause_ms or 0, ".0f"),
+        "longest gateway pause, ms: connecting": (lambda trial: trial.connecting_pause_ms, ".0f"),
+        "under load": (lambda trial: trial.loaded_pause_ms, ".0f"),
     }
     idle = median(trial.server_bytes_per_client for trial in trials[many]) / 1024
+    worst = max(max(trial.connecting_pause_ms, trial.loaded_pause_ms) for trial in trials[many])
     return (
         f"{_table(trials, columns | _CPU_COLUMNS)}\n"
+        f"Longest gateway pause at {many}, in any round: {worst:.0f} ms\n"
         f"calls/s at {many} against {few}: {_ratio(trials, _rate, many, few)}\n"
         f"Gateway memory for each idle client: {idle:.1f} KiB\n"
     )

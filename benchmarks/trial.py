@@ -39,7 +39,9 @@ class Trial(BaseModel):
     """Those inside scripts too, and the upkeep that goes on meanwhile."""
     redis_idle_commands_per_second: float
     server_bytes_per_client: float
-    longest_pause_ms: float | None
+    connecting_pause_ms: float
+    """The gateway's longest, until its clients have connected. Both are 0 unless pauses are watched."""
+    loaded_pause_ms: float
 
 
 class _Role:
@@ -147,14 +149,20 @@ def run_trial(workload: Workload) -> Trial:
                     _wait_for(each_port)
             resident[name] = sum(psutil.Process(pid).memory_info().rss for pid in pids.get("server", ()))
 
+        def longest_pause_ms() -> float:
+            return float(roles["server"][0].ask("pause")) * 1000 if workload.watch_pauses else 0
+
+        connecting_pause_ms = longest_pause_ms()
         caller, url = roles["caller"][0], setup.redis_url
         caller.ask(pids)  # The warm-up, which also pays Redis's one-time costs.
         idle_rate = _idle_commands_per_second(url)
         stored_before = _stored_bytes(url)
         single = Timing(**caller.ask("single"))
+        longest_pause_ms()
         commands_before = _commands_so_far(url)
         loaded = Timing(**caller.ask("loaded"))
         commands = _commands_so_far(url) - commands_before
+        loaded_pause_ms = longest_pause_ms()
         time.sleep(1)  # Doorbells that have been read are trimmed within this.
         return Trial(
             workload=workload,
@@ -164,5 +172,6 @@ def run_trial(workload: Workload) -> Trial:
             redis_commands_per_call=commands / loaded.calls,
             redis_idle_commands_per_second=idle_rate,
             server_bytes_per_client=(resident["caller"] - resident.get("server", 0)) / workload.sessions,
-            longest_pause_ms=roles["server"][0].ask("pause") * 1000 if workload.watch_pauses else None,
+            connecting_pause_ms=connecting_pause_ms,
+            loaded_pause_ms=loaded_pause_ms,
         )

@@ -81,8 +81,8 @@ async def clients(setup: Setup) -> None:
 
 async def caller(setup: Setup) -> None:
     rules = [{"tool": "echo", "effect": "read", "when": "args.line > 0", "decision": "allow"}]
-    rules += [
-        {"tool": f"other_{n}.*", "when": "args.n > 0", "decision": "deny"}
+    rules += [  # One rule in ten is about the tool that is called, and so is evaluated.
+        {"tool": f"other_{n}.*" if n % 10 else "echo", "when": f"args.line < -{n}", "decision": "deny"}
         for n in range(1, setup.workload.rules)
     ]
     async with Dispatcher(setup.redis_url) as dispatcher:
