@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from farcall._authorization import Authorizer, ResourceMapper
 from farcall._chat import Chat
 from farcall._documents import Documents
-from farcall._errors import InvalidRequest, Unavailable
+from farcall._errors import ExtraMissing, Unavailable
 from farcall._extras import missing
 from farcall._grants import ApprovalHook, Grants
 from farcall._hook import Hook
@@ -26,7 +26,7 @@ _CLOSING_GRACE = 2.0
 
 def _traced() -> tuple[type[Submitter], type[Presence]]:
     if message := missing("otel", "opentelemetry"):
-        raise InvalidRequest(f"FARCALL_TRACING is set. {message}")
+        raise ExtraMissing(f"FARCALL_TRACING is set. {message}")
     from farcall._tracing import TracedPresence, TracedSubmitter
 
     return TracedSubmitter, TracedPresence

@@ -51,7 +51,7 @@ class UnknownExecution(FarcallError):
     code = "unknown_execution"
 
 
-class ExtraMissing(FarcallError):
+class ExtraMissing(FarcallError, ModuleNotFoundError):
     """This needs one of farcall's extras, which is not installed."""
 
     code = "extra_missing"

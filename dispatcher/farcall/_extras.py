@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec
 
+from farcall._errors import ExtraMissing
+
 
 def missing(extra: str, module: str) -> str | None:
     """What to tell the user if `module`, which `extra` brings, is not installed. It imports nothing."""
@@ -12,4 +14,4 @@ def missing(extra: str, module: str) -> str | None:
 
 def require(extra: str, module: str) -> None:
     if message := missing(extra, module):
-        raise ModuleNotFoundError(message, name=module)
+        raise ExtraMissing(message)

@@ -3,16 +3,14 @@
 import asyncio
 from importlib import import_module
 
-from farcall import ExtraMissing
-from farcall._extras import missing
+from farcall._extras import require
 
 _loaded: set[str] = set()
 
 
 async def load(module: str, *, extra: str, library: str) -> None:
     """Once this returns, importing `module` takes no time."""
-    if message := missing(extra, library):
-        raise ExtraMissing(message)
+    require(extra, library)
     if module not in _loaded:
         # On a thread, so that calls and heartbeats go on meanwhile.
         await asyncio.to_thread(import_module, module)

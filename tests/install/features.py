@@ -159,7 +159,7 @@ async def attempt(extra):
         await stack.client({TOOL: lambda arguments, call: CITY})
         try:
             await globals()[extra.replace("-", "_")](stack.dispatcher)
-        except (ExtraMissing, ModuleNotFoundError) as refusal:
+        except ExtraMissing as refusal:
             return str(refusal)
     return "works"
 

@@ -20,8 +20,8 @@ def test_an_extra_alone_is_enough_for_its_feature(extra, wheel, tmp_path):
 def test_without_its_extra_a_feature_names_it(wheel, tmp_path):
     environment = Environment(tmp_path)
     environment.install_linked(wheel)
-    of_the_library = [each for each in EXTRAS if each not in ("workers", "scripts")]
-    told = json.loads(environment.run("python", "-I", FEATURES, *of_the_library))
-    told["workers"] = environment.run("farcall", "worker", "--model", "test", code=2)
+    # In the library, scripts first ask for the `workers` extra, which theirs includes.
+    told = json.loads(environment.run("python", "-I", FEATURES, *set(EXTRAS) - {"scripts"}))
+    assert "farcall[workers]" in environment.run("farcall", "worker", "--model", "test", code=2)
     told["scripts"] = environment.run("farcall", "worker", "--scripts", code=2)
     assert {extra: told[extra] for extra in EXTRAS if f"farcall[{extra}]" not in told[extra]} == {}

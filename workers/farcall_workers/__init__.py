@@ -1,5 +1,12 @@
 """Durable agent runs on arq, with the tools of the user's device."""
 
+# ruff: noqa: E402  (the extra is checked before its imports)
+
+from farcall._extras import require as _require
+
+_require("workers", "arq")
+_require("workers", "pydantic_ai")
+
 from farcall_workers._agent import Agent, RunContext, ServerTool
 from farcall_workers._scripts.worker import ScriptWorker
 from farcall_workers._settings import WorkerSettings

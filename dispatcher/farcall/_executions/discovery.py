@@ -13,10 +13,10 @@ from typing import Any
 import orjson
 
 from farcall._declarations import read_declaration
-from farcall._errors import ExtraMissing, InvalidRequest, Unavailable
+from farcall._errors import InvalidRequest, Unavailable
 from farcall._executions.naming import path_of, reachable
 from farcall._executions.typescript import signature
-from farcall._extras import missing
+from farcall._extras import require
 from farcall._settings import Settings
 from farcall._tools import Tool
 from farcall._views import View
@@ -85,8 +85,8 @@ async def search(tools: Sequence[Tool], query: str, limit: int, model: str | Non
         raise InvalidRequest(
             f"A query is text of at most {_QUERY_CHARACTERS} characters, with a limit from 1."
         )
-    if model and (message := missing("embeddings", "fastembed")):
-        raise ExtraMissing(message)
+    if model:
+        require("embeddings", "fastembed")
     return await asyncio.to_thread(_search, tools, query, limit, model)
 
 
