@@ -15,7 +15,7 @@ from farcall._mailboxes import Mailboxes
 from farcall._node import Node
 from farcall._presence import Presence
 from farcall._settings import Settings
-from farcall._submission import Submitter
+from farcall._submission import Accepted, Request, Submitter
 from farcall._tasks import Tasks
 from farcall._views import Views
 from farcall._waiting import Waiters
@@ -43,7 +43,7 @@ class Core:
         submitter, presence = _traced() if settings.tracing else (Submitter, Presence)
         self.node = Node(settings)
         self.mappers = dict(mappers)
-        self.has_hook = approval_hook is not None
+        self._has_hook = approval_hook is not None
         self.documents = Documents(self.node)
         self.views = Views(self.node, self.documents)
         self.submitter = submitter(self.node, self.views, self.documents, dict(authorizers), self.mappers)
@@ -66,6 +66,14 @@ class Core:
         except BaseException:
             await self.close()
             raise
+
+    async def submit(self, request: Request) -> Accepted:
+        """Store a call, once Redis knows this process's functions. A hook here hears of its approvals."""
+        if self._has_hook:
+            request.call["waiters"] = self.node.id
+        if not self.host.synced:
+            await self.host.sync()
+        return await self.submitter.submit(request)
 
     async def close(self) -> None:
         try:

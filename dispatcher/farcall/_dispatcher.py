@@ -101,9 +101,7 @@ class Dispatcher:
         request.call["waiters"] = core.node.id
         waiter = core.waiters.add(request.call["id"], request.partition, on_progress)
         try:
-            if not core.host.synced:
-                await core.host.sync()
-            accepted = await core.submitter.submit(request)
+            accepted = await core.submit(request)
             if accepted.status is None:
                 if accepted.outcome:
                     core.waiters.end(waiter, accepted.outcome)
@@ -126,11 +124,7 @@ class Dispatcher:
         """Make a call, and return its id once Redis has it."""
         core = self._open
         request = Request(core.node, session, tool, arguments, self.caller, options)
-        if core.has_hook:
-            request.call["waiters"] = core.node.id
-        if not core.host.synced:
-            await core.host.sync()
-        return (await core.submitter.submit(request)).call_id
+        return (await core.submit(request)).call_id
 
     async def wait(
         self, call_id: str, *, on_progress: OnProgress | None = None, session: str | None = None

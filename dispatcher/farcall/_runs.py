@@ -131,11 +131,7 @@ class HeldRun:
             core.node, self.session, tool, arguments, self.agent, {"user": self.user, **options}
         )
         request.call["run"], request.call["slot"], request.call["fence"] = self.id, slot, self.fence
-        if core.has_hook:
-            request.call["waiters"] = core.node.id
-        if not core.host.synced:
-            await core.host.sync()
-        accepted = await core.submitter.submit(request)
+        accepted = await core.submit(request)
         self._step[f"call:{slot}"] = accepted.call_id.encode()
         if accepted.outcome:
             self._step[f"outcome:{slot}"] = accepted.outcome

@@ -56,7 +56,7 @@ def check_text(name: str, value: object, longest: int = 256) -> str:
     return value
 
 
-def _milliseconds(name: str, seconds: object) -> int:
+def milliseconds(name: str, seconds: object) -> int:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= MAX_TIMEOUT:
         raise InvalidRequest(
             f"`{name}` must be over 0 and at most {MAX_TIMEOUT} seconds, but got {seconds!r:.60}."
@@ -100,9 +100,9 @@ class Request:
     def _take(self, options: CallOptions) -> None:
         call = self.call
         if (timeout := options.get("run_timeout")) is not None:
-            call["run_ms"] = _milliseconds("run_timeout", timeout)
+            call["run_ms"] = milliseconds("run_timeout", timeout)
         if (timeout := options.get("approval_timeout")) is not None:
-            call["approval_ms"] = _milliseconds("approval_timeout", timeout)
+            call["approval_ms"] = milliseconds("approval_timeout", timeout)
         if (text := options.get("caller")) is not None:
             call["caller"] = check_text("caller", text)
         if (text := options.get("client")) is not None:

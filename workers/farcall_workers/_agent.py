@@ -11,7 +11,8 @@ from pydantic_ai.settings import ModelSettings
 
 from farcall import InvalidRequest, InvalidTool
 from farcall._chat import DEFAULT_AGENT, check_agent
-from farcall._tools import MAX_TIMEOUT, TOOL_NAME
+from farcall._submission import milliseconds
+from farcall._tools import TOOL_NAME
 from farcall_client._tools import TypedFunction
 
 _MOST_STEPS = 200
@@ -104,8 +105,8 @@ class Agent:
         if min(self.max_result_chars, self.max_history_chars) < 1 or min(self.retries, self.retry_delay) < 0:
             raise InvalidRequest("An agent's size limits must be positive, and its retries not negative.")
         for name in ("request_timeout", "run_timeout", "approval_timeout"):
-            if (seconds := getattr(self, name)) is not None and not 0 < seconds <= MAX_TIMEOUT:
-                raise InvalidRequest(f"`{name}` must be over 0 and at most {MAX_TIMEOUT} seconds.")
+            if (seconds := getattr(self, name)) is not None:
+                milliseconds(name, seconds)
 
     def _server_tools(self) -> dict[str, ServerTool]:
         tools = [each if isinstance(each, ServerTool) else ServerTool(each) for each in self.tools]

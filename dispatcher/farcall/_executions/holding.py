@@ -102,10 +102,8 @@ class HeldExecution:
             call["asks"] = orjson.dumps([asdict(Ask("tool_metadata", stated.ask))]).decode()
         if stated and stated.labels:
             call["own_labels"] = " ".join(stated.labels)
-        if core.has_hook:
-            call["waiters"] = core.node.id
         try:
-            await core.submitter.submit(request)
+            await core.submit(request)
         except (Overloaded, ResourceMapperError) as error:
             await self._not_made(number, call["tool"], *not_made(error))
 

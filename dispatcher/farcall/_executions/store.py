@@ -12,7 +12,7 @@ from farcall._executions.records import Ended, Execution, Owner, Script, read_ex
 from farcall._keys import check_session, new_execution_id
 from farcall._lifecycle import STARTED, Started
 from farcall._node import Node
-from farcall._submission import _milliseconds, check_text
+from farcall._submission import check_text, milliseconds
 from farcall._values import BadValue, freeze
 
 CODE_BYTES = 256 * 1024
@@ -58,7 +58,7 @@ class ExecutionStore:
         node, session = self._node, check_session(script.session)
         self._check(script)
         longest = node.settings.script_timeout
-        timeout_ms = _milliseconds("timeout", longest if timeout is None else timeout)
+        timeout_ms = milliseconds("timeout", longest if timeout is None else timeout)
         cached = ""
         if cache_key is not None:
             same = [session, script.user, script.caller, script.code, script.context]
@@ -132,7 +132,7 @@ class ExecutionStore:
             check_text("user", script.user)
         for name in ("cpu", "run_timeout", "approval_timeout"):
             if (seconds := getattr(script, name)) is not None:
-                _milliseconds(name, seconds)
+                milliseconds(name, seconds)
         for name in ("memory_bytes", "calls", "llm_calls"):
             if (getattr(script, name) or 0) < 0:
                 raise InvalidRequest(f"`{name}` cannot be negative.")
