@@ -67,6 +67,8 @@ def test_breaks_are_told_and_not_recorded(copy):
         ("dispatcher", "'call_resent'", "'call_repeated'"),
         ("gateway", '"/healthz"', '"/health"'),
         ("gateway", '"farcall_denials"', '"farcall_denied"'),
+        ("gateway", '"farcall/key"', '"farcall/id"'),
+        ("dispatcher", "has(key: string)", "contains(key: string)"),
         ("cli", '"--strict"', '"--pedantic"'),
         ("clients/browser", "retrySafe?: boolean", "retrySafe: boolean"),
     ]
@@ -87,6 +89,8 @@ def test_breaks_are_told_and_not_recorded(copy):
         "type call_resent",
         "GET /healthz",
         "metric farcall_denials: counter",
+        "MCP _meta farcall/key",
+        "script atp.cache.has(",
         "farcall doctor --strict",
         "Tool requires execute, name",
     ):

@@ -12,6 +12,7 @@ READERS = (
     "settings",
     "routes",
     "frames",
+    "protocols",
     "codes",
     "events",
     "telemetry",

@@ -22,6 +22,7 @@ def facts():
 
     claim = (folder("farcall") / "lua/claim.lua").read_text("utf-8")
     yield from (f"claim refused: {reason}" for reason in matches(r"'refused', '(\w+)'", claim))
+    yield from (f"claim refused: {reason}" for reason in matches(r'^ +return "(moved)"', sources("farcall")))
 
     statuses, gateway = private("farcall_gateway", "STATUS"), sources("farcall_gateway")
     for code in matches(r'^    code(?:: \S+)? = "(\w+)"', sources("farcall", "farcall_workers") + gateway):
