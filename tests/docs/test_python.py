@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from fastapi import FastAPI
 
+from farcall_client import Client
 from tests.docs.manual import runs
 from tests.harness import eventually
 from tests.harness.mock_model import MockModel, call
@@ -132,6 +133,19 @@ async def test_the_agent_answers_from_its_server_tool(stack, monkeypatch, capsys
         await send.run(url=(await stack.gateway()).url, token=stack.token(scopes=["chat"]))
     assert capsys.readouterr().out.count("9 to 17") == 2
     assert "You help ana" in mock.requests[0].messages[0]["content"]
+
+
+@runs(code="docs/gateway.md#an-agent-in-the-same-process")
+async def test_a_worker_in_the_apps_lifespan_answers(stack, code):
+    from pydantic_ai.models.test import TestModel
+
+    from farcall_gateway import Gateway
+    from farcall_workers import Agent
+
+    agent = Agent(TestModel(custom_output_text="Hello."))
+    site = await stack.serve((await code.run(FastAPI=FastAPI, gateway=Gateway(), agent=agent))["app"])
+    async with Client(f"{site.url}/farcall", stack.token(scopes=["chat"])) as client:
+        assert await client.chat.ask("Hi") == "Hello."
 
 
 @runs(code="docs/code-execution.md#run-scripts")
