@@ -30,6 +30,7 @@ async def log_in(tab, user, password="opensesame"):
 
 
 async def say(tab, text):
+    await tab.get_by_text("is connected.").wait_for()
     await tab.get_by_label("Message").fill(text)
     await tab.get_by_role("button", name="Send").click()
 
