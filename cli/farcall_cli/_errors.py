@@ -60,12 +60,12 @@ def errors_as_messages() -> Iterator[None]:
         from pydantic import ValidationError
         from pydantic_settings import SettingsError
 
-        from farcall import FarcallError, InvalidRequest
+        from farcall import ExtraMissing, FarcallError, InvalidRequest
         from farcall_client import ClientError
 
         if isinstance(error, ValidationError) and error.title.endswith("Settings"):
             fail("; ".join(bad_settings(error)), Exit.USAGE)
-        if isinstance(error, InvalidRequest | SettingsError):
+        if isinstance(error, InvalidRequest | SettingsError | ExtraMissing):
             fail(str(error), Exit.USAGE)
         if isinstance(error, FarcallError):
             about = f" (call {error.call_id})" if error.call_id else ""
