@@ -114,7 +114,7 @@ class Frames:
 
     def notice(self, kind: str, about: str, body: str) -> None:
         if kind == "dismissed":
-            self._dismiss("session_disconnected", "An operator has disconnected this session.", "never")
+            self._dismiss("session_disconnected", "This session was disconnected.", "never")
         if self._chat and kind == "chat":
             self._chat.changed()
         if self._approvals and self._early is None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+import pytest
+
 from tests.harness import eventually, free_port
 from tests.workers.rig import STARTING, Rig
 
@@ -78,3 +80,25 @@ async def test_the_playgrounds_scripted_agent_uses_the_pages_tools(stack, contex
     await log.get_by_text('{"sent":true}').wait_for()
     assert await page.locator("#outbox li").all_inner_texts() == ["To ana@example.test\nI am late"]
     assert await log.locator("p").first.inner_text() == "<b>hello</b>"
+
+
+@pytest.mark.parametrize("other", [{"user": "fay"}, {"session": "s2"}])
+async def test_an_unsent_message_never_goes_out_as_whoever_logs_in_next(stack, site, other):
+    dispatcher, gateway = await stack.dispatcher(), await site.gateway()
+    proxy, page = await stack.proxy(gateway), await site.open(gateway)
+    script = """async ([url, first, next]) => {
+      const { openChat } = await import(`${url}/v1/sdk/chat.js`);
+      let token = first;
+      const tab = connect({ url, token: () => token });
+      await openChat(tab).ready;
+      token = next;
+      window.sent = new Promise((resolve) => tab.on("state", resolve))
+        .then(() => openChat(tab).send("Private."))
+        .catch((error) => [error.code, tab.state]);
+    }"""
+    await page.evaluate(
+        script, [proxy.url, stack.token(scopes=["chat"]), stack.token(scopes=["chat"], **other)]
+    )
+    proxy.cut()
+    assert await page.evaluate("sent") == ["login_changed", "closed"]
+    assert (await dispatcher.chat.messages(other.get("session", "s1"))).messages == []

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from farcall_client import ConnectError
+from farcall_client import Client, ConnectError
 from farcall_gateway import mint_token
 from tests.harness import eventually, free_port
 
@@ -41,6 +41,20 @@ async def test_short_tokens_are_renewed_on_the_live_connection(stack):
     await eventually(lambda: len(set(tokens)) >= 4)
     assert (await dispatcher.call(stack.session, "echo", {})).status == "succeeded"
     assert lost == []
+
+
+@pytest.mark.parametrize("other", [{"user": "fay"}, {"session": "s2"}])
+async def test_a_client_never_goes_on_as_someone_else(stack, other):
+    dispatcher, proxy = await stack.dispatcher(), await stack.proxy(await stack.gateway())
+    tokens = [stack.token(scopes=["chat"])]
+    async with Client(proxy.url, lambda: tokens[-1]) as client:
+        await client.chat.follow()
+        tokens.append(stack.token(scopes=["chat"], **other))
+        proxy.cut()
+        with pytest.raises(ConnectError) as raised:
+            await client.chat.send("Private.")
+    assert (raised.value.code, raised.value.retryable) == ("login_changed", False)
+    assert (await dispatcher.chat.messages(other.get("session", "s1"))).messages == []
 
 
 async def test_a_result_made_while_away_arrives_through_another_gateway(stack):

@@ -82,6 +82,7 @@ class Connection:
         self._tasks = Tasks()
         self._renewal: asyncio.Task[None] | None = None
         self._token = ""
+        self._login: tuple[str, str] | None = None
         self._welcomed_at: float | None = None
         self._silent = False
 
@@ -180,6 +181,11 @@ class Connection:
             after = frame.get("retry_after_ms", 0) / 1000
             raise _Goodbye(frame["code"], frame["message"], frame["retry"], after)
         if kind == "welcome":
+            # What this client holds, such as an unsent message, is its first user's alone.
+            login = (frame["user"], frame["session"])
+            if self._login not in (None, login):
+                raise _Goodbye("login_changed", "The login is now another user's or session's.", "never")
+            self._login = login
             self._welcomed_at = time.monotonic()
             self._channel.attach(socket)
             self._tasks.spawn(self._watch(socket, frame["heartbeat_ms"] / 1000 * _SILENT_HEARTBEATS))
