@@ -20,7 +20,7 @@ class Finding:
 def examine(server: Server, durability: str, *, fails_over: bool) -> list[Finding]:
     """The server's version, then its eviction, room and persistence, and whether it can meet `durability`."""
     name = f"{server.product} {server.version or 'of an unknown version'}"
-    if server.is_before(7, 0):
+    if server.product != "fakeredis" and server.is_before(7, 0):
         version = Finding("too_old", "error", f"The server is {name}. Upgrade it to 7.0 or newer.")
     else:
         version = Finding("version", "note", f"The server is {name}.")
@@ -77,7 +77,10 @@ def _persistence(server: Server, needs: Durability) -> Finding:
             "Set `appendfsync always` and `no-appendfsync-on-rewrite no`, or FARCALL_DURABILITY=disk."
         )
         return Finding("may_lose_writes", "note", message)
-    if server.product == "fakeredis" or server.settings.get("save") == "":
+    if server.product == "fakeredis":
+        message = "fakeredis keeps nothing when it stops. Use Redis or Valkey for real calls."
+        return Finding("does_not_persist", "warning", message)
+    if server.settings.get("save") == "":
         lost = "everything"
     elif appends is None:
         message = "Redis does not say whether it persists. See that it has `appendonly yes`."

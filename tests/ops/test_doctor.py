@@ -113,3 +113,9 @@ def test_a_redis_that_is_old_and_says_nothing_gets_a_fix_for_each():
     found = examine(Server("redis", "6.2.9", "standalone", "master", {}, {}), "relaxed", fails_over=False)
     for finding, fix in zip(found, ("Upgrade", "noeviction", "appendonly yes"), strict=True):
         assert fix in finding.message
+
+
+def test_fakeredis_is_not_told_to_upgrade_or_to_set_what_it_lacks():
+    found = examine(Server("fakeredis", "2.41.0", "", "master", {}, {}), "relaxed", fails_over=False)
+    [problem] = [each for each in found if each.level != "note"]
+    assert problem.code == "does_not_persist" and "Use Redis or Valkey" in problem.message
