@@ -4,8 +4,12 @@ VENV ?= .venv
 WORKERS ?= 2
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+UV := $(BIN)/uv --quiet --no-python-downloads
+# The tests start hundreds of Pythons, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo dev install test bench check check-browser lock servers pythons deploy-tools test-redis-py-8 chaos soak schemathesis
+.PHONY: demo dev install test bench check check-browser lock servers pythons deploy-tools test-redis-py-8 chaos soak \
+	schemathesis stock-node stock-python
 
 demo: $(VENV)/.runtime
 	@$(BIN)/farcall demo
@@ -17,7 +21,7 @@ install: $(VENV)/.everything
 
 # A test whose server is not on PATH is skipped, and named at the end.
 test: $(VENV)/.everything
-	$(BIN)/python -m pytest -n $(WORKERS) --no-fold-skipped $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist worksteal --no-fold-skipped $(ARGS)
 
 # Run nothing else meanwhile. `make bench ARGS=--help` lists the options.
 bench: $(VENV)/.everything
@@ -62,19 +66,30 @@ test-redis-py-8: .venv-redis-py-8/.installed
 	.venv-redis-py-8/bin/python -m pytest -n $(WORKERS) --dist worksteal tests/redis \
 		--ignore tests/redis/test_durability.py -k "not stale_shard and not fakeredis" $(ARGS)
 
-.venv-redis-py-8/.installed: pyproject.toml requirements.lock
-	$(PYTHON) -m venv $(@D)
+.venv-redis-py-8/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(UV) venv --clear --python $(BIN)/python $(@D)
 	grep -v '^redis==' requirements.lock > $(@D)/constraints.txt
-	$(@D)/bin/python -m pip --disable-pip-version-check install -q --no-compile -c $(@D)/constraints.txt \
+	$(UV) pip install --python $(@D) -c $(@D)/constraints.txt \
 		-e . 'redis==8.*' pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 
 # It pins a jsonschema-rs that is older than the product's, so it has an environment of its own.
 schemathesis: .venv-schemathesis/bin/schemathesis
 
-.venv-schemathesis/bin/schemathesis:
-	$(PYTHON) -m venv .venv-schemathesis
-	.venv-schemathesis/bin/python -m pip --disable-pip-version-check install -q schemathesis==4.32.5
+.venv-schemathesis/bin/schemathesis: | $(BIN)/uv
+	$(UV) venv --clear --python $(BIN)/python .venv-schemathesis
+	$(UV) pip install --python .venv-schemathesis schemathesis==4.32.5
+
+# Other people's clients. Agent Framework's pins an old ag-ui-protocol, so it has an environment of its own.
+stock-python: | $(BIN)/uv
+	$(UV) venv --clear --python $(BIN)/python tests/stock/.venv
+	$(UV) pip install --python tests/stock/.venv -r tests/stock/requirements.txt
+
+# The MCP conformance suite needs Node 22, which Debian lacks.
+stock-node:
+	test "$$(node -p 'parseInt(process.versions.node)')" -ge 22 || test -x tests/stock/.node/bin/node \
+		|| micromamba create -y -q -p $(abspath tests/stock/.node) -c conda-forge nodejs=22
+	cd tests/stock && PATH="$$PWD/.node/bin:$$PATH" npm ci --no-audit --no-fund --ignore-scripts
 
 check: $(VENV)/.everything check-browser
 	$(PIP) check
@@ -96,21 +111,23 @@ clients/browser/node_modules/.package-lock.json: clients/browser/package-lock.js
 	cd clients/browser && npm ci --no-audit --no-fund
 
 # Run it after changing dependencies. Pins that still fit stay; `make lock ARGS=--upgrade` moves them.
-lock: | $(BIN)/python
-	@test -x $(BIN)/uv || $(PIP) install -q uv
-	$(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
+lock: | $(BIN)/uv
+	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate -o requirements.lock $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if sys.version_info >= (3, 11) else "farcall needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
+$(BIN)/uv: | $(BIN)/python
+	@$(PIP) install -q -c requirements.lock uv
+
 $(VENV)/.runtime: pyproject.toml requirements.lock | $(BIN)/python
 	@echo "Installing farcall into $(VENV). This takes about a minute, once."
 	@$(PIP) install -q -c requirements.lock -e '.[workers]'
 	@touch $@
 
-$(VENV)/.everything: pyproject.toml requirements.lock | $(BIN)/python
-	@echo "Installing farcall, its extras and the development tools into $(VENV). This takes about two minutes, once."
-	@$(PIP) install -q --no-deps -r requirements.lock -e .
+$(VENV)/.everything: pyproject.toml requirements.lock | $(BIN)/uv
+	@echo "Installing farcall, its extras and the development tools into $(VENV)."
+	@$(UV) pip install --python $(VENV) --no-deps -r requirements.lock -e .
 	@touch $@ $(VENV)/.runtime

@@ -30,13 +30,13 @@ def respond(request):
 def python():
     path = STOCK / ".venv" / "bin" / "python"
     if not path.exists():
-        pytest.skip("Agent Framework's client is not in tests/stock/.venv: see docs/ag-ui.md")
+        pytest.skip("run `make stock-python`")
     return path
 
 
 def typescript():
     if not (STOCK / "node_modules" / "@ag-ui" / "client").exists():
-        pytest.skip("run `npm ci` in tests/stock")
+        pytest.skip("run `make stock-node`")
     return node()
 
 

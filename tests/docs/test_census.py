@@ -29,7 +29,6 @@ RUN_ELSEWHERE = {
 
 SHELL_ONLY_PARSED = {
     "README.md#farcall": "installs packages, and runs these tests",
-    "CONTRIBUTING.md#contributing": "installs packages",
     "docs/tutorial.md#1-start-farcall": "installs packages",
     "docs/deploy.md#deploy": "needs Docker",
     "docs/deploy.md#deploy:2": "needs Docker",

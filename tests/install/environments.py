@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tomllib
 from importlib.metadata import Distribution, distribution
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -43,16 +44,18 @@ class Environment:
     def install_linked(self, wheel, *extras):
         """Install the wheel, and link in what it requires, and no more, from the environment of the tests.
 
-        That is compiled already. An installer's copies would take each test several seconds to compile.
+        What the other tests import of that is compiled already, which saves each test several seconds.
         """
         self.install("--no-deps", wheel)
         [packages] = self.folder.glob(".venv/lib/*/site-packages")
         [farcall] = Distribution.discover(name="farcall", path=[str(packages)])
         for needed in _needed(farcall, extras):
             for file in needed.files:
-                if file.parts[0] != ".." and not (link := Path(packages, file)).is_symlink():
-                    link.parent.mkdir(parents=True, exist_ok=True)
-                    link.symlink_to(file.locate())
+                for name in (file, cache_from_source(file)) if file.suffix == ".py" else (file,):
+                    link, target = Path(packages, name), needed.locate_file(name)
+                    if file.parts[0] != ".." and target.exists() and not link.is_symlink():
+                        link.parent.mkdir(parents=True, exist_ok=True)
+                        link.symlink_to(target)
 
 
 def _needed(root, extras):

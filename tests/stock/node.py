@@ -18,7 +18,7 @@ def _major(node):
 def node(at_least=20):
     """The path of a Node this new. The test is skipped if there is none, or the clients are not installed."""
     if not (STOCK / "node_modules").exists():
-        pytest.skip("run `npm ci` in tests/stock")
+        pytest.skip("run `make stock-node`")
     for path in (shutil.which("node", path=STOCK / ".node" / "bin"), shutil.which("node")):
         if path and _major(path) >= at_least:
             return path
