@@ -21,7 +21,8 @@ async def test_a_killed_workers_step_goes_on_elsewhere_and_repeats_only_what_is_
     rig.model.respond = calling(call("effect"), call("ship"), call("quote"))
     doomed = await rig.worker_process("--agents", "tests.workers.agents:agent", test_ledger=str(ledger))
     run_id = await rig.send()
-    await eventually(lambda: effects and (ledger / "ship").exists() and (ledger / "quote").exists())
+    counts = [ledger / "ship", ledger / "quote"]
+    await eventually(lambda: effects and all(each.exists() and each.read_text() for each in counts))
     doomed.kill()
     await rig.worker_process("--agents", "tests.workers.agents:agent", test_ledger=str(ledger))
 
