@@ -7,7 +7,7 @@ import typer
 
 from farcall import Approval, Decision, Dispatcher
 from farcall._digest import call_digest
-from farcall._submission import check_text
+from farcall._request import check_text
 from farcall_cli._errors import Exit, fail
 from farcall_cli._operator import with_dispatcher
 from farcall_cli._options import AsJson, By, Namespace, RedisUrl, who

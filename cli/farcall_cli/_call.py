@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from farcall import Dispatcher, FarcallError, Outcome, Progress, Started, Status
-from farcall._submission import Arguments, CallOptions
+from farcall._request import Arguments, CallOptions
 from farcall_cli._errors import Exit, fail, note
 from farcall_cli._operator import with_dispatcher
 from farcall_cli._options import AsJson, Namespace, RedisUrl

@@ -45,8 +45,8 @@ from farcall._grants import ApprovalHook
 from farcall._lifecycle import Started, Status
 from farcall._outcome import Outcome, Progress, Receipt
 from farcall._policy import Explanation, Policy, RuleTrace
+from farcall._request import CallOptions
 from farcall._settings import Settings
-from farcall._submission import CallOptions
 from farcall._tools import Consent, Effect, Tool
 from farcall._views import ClientInfo
 from farcall_client import Attachment, Result

@@ -22,7 +22,7 @@ from farcall._chat_events import (
 from farcall._errors import InvalidRequest, KeyConflict, Overloaded, UnknownAgent, UnknownRun
 from farcall._keys import check_session, new_run_id
 from farcall._node import Node
-from farcall._submission import check_text, key_digest
+from farcall._request import check_text, key_digest
 from farcall._tasks import wait_at_most
 from farcall._values import BadValue, canonical, freeze
 from farcall._watching import Watchers

@@ -14,8 +14,9 @@ from farcall._hub import Hub
 from farcall._mailboxes import Mailboxes
 from farcall._node import Node
 from farcall._presence import Presence
+from farcall._request import Request
 from farcall._settings import Settings
-from farcall._submission import Accepted, Request, Submitter
+from farcall._submission import Accepted, Submitter
 from farcall._tasks import Tasks
 from farcall._views import Views
 from farcall._waiting import Waiters

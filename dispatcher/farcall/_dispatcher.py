@@ -20,9 +20,9 @@ from farcall._keys import check_session
 from farcall._ops.sessions import disconnect, erase
 from farcall._outcome import Outcome
 from farcall._policy import Policy
+from farcall._request import Arguments, CallOptions, Request, check_text, key_digest
 from farcall._schemas import check_declaration
 from farcall._settings import Settings
-from farcall._submission import Arguments, CallOptions, Request, check_text, key_digest
 from farcall._tools import Consent, Effect, Tool
 from farcall._views import ClientInfo
 from farcall._waiting import OnProgress, unknown_call

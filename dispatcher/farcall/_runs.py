@@ -16,7 +16,7 @@ from farcall._executions.store import ExecutionStore, InRun
 from farcall._holding import renew_until
 from farcall._outcome import Outcome
 from farcall._redis.connections import Argument
-from farcall._submission import Arguments, CallOptions, Request
+from farcall._request import Arguments, CallOptions, Request
 
 _FENCED = "The run was cancelled, or another worker has it."
 _SCRIPT_ENDED = b'{"ending":'

@@ -9,7 +9,8 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from farcall._presence import Presence
-from farcall._submission import Accepted, Request, Submitter
+from farcall._request import Request
+from farcall._submission import Accepted, Submitter
 from farcall._wire import Failure, WireAttachment
 
 _tracer = trace.get_tracer("farcall")

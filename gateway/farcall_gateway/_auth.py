@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from farcall import FarcallError, InvalidRequest
 from farcall._keys import check_session
-from farcall._submission import check_text
+from farcall._request import check_text
 from farcall_gateway._settings import SECRET_BYTES
 
 AUDIENCE = "farcall"

@@ -11,7 +11,7 @@ from pydantic_ai.settings import ModelSettings
 
 from farcall import InvalidRequest, InvalidTool
 from farcall._chat import DEFAULT_AGENT, check_agent
-from farcall._submission import milliseconds
+from farcall._request import milliseconds
 from farcall._tools import TOOL_NAME
 from farcall_client._tools import TypedFunction
 

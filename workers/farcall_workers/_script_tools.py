@@ -8,8 +8,8 @@ from pydantic import Field
 from farcall import Dispatcher, InvalidRequest, Overloaded, Settings, Status
 from farcall._executions.records import Script
 from farcall._executions.store import NoWorker
+from farcall._request import Arguments
 from farcall._runs import HeldRun
-from farcall._submission import Arguments
 from farcall._tools import MAX_TIMEOUT
 from farcall_workers._agent import Agent, RunContext, ServerTool
 from farcall_workers._results import Result

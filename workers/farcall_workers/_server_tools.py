@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from farcall import Settings, Status
 from farcall._log import get_logger
+from farcall._request import Arguments
 from farcall._runs import HeldRun
-from farcall._submission import Arguments
 from farcall._values import BadValue, freeze
 from farcall_client._callbacks import call_in_thread
 from farcall_client._tools import is_async

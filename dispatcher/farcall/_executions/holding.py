@@ -16,7 +16,7 @@ from farcall._executions.records import Ending, Script, ScriptCall, Trace
 from farcall._holding import not_made, renew_until
 from farcall._lifecycle import Status
 from farcall._redis.connections import Argument
-from farcall._submission import CallOptions, Request
+from farcall._request import CallOptions, Request
 from farcall._views import View
 
 _RELEASED = "The execution has ended, or another worker has it."

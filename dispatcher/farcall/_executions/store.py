@@ -12,7 +12,7 @@ from farcall._executions.records import Ended, Execution, Owner, Script, read_ex
 from farcall._keys import check_session, new_execution_id
 from farcall._lifecycle import STARTED, Started
 from farcall._node import Node
-from farcall._submission import check_text, milliseconds
+from farcall._request import check_text, milliseconds
 from farcall._values import BadValue, freeze
 
 CODE_BYTES = 256 * 1024

@@ -12,7 +12,7 @@ from farcall._dispatcher import Dispatcher
 from farcall._errors import KeyConflict, OutcomeGone, UnknownCall
 from farcall._lifecycle import Status
 from farcall._outcome import Outcome
-from farcall._submission import Arguments
+from farcall._request import Arguments
 from farcall._tool_names import model_names
 from farcall_client import Attachment
 

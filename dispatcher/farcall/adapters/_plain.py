@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from farcall._dispatcher import Dispatcher
 from farcall._errors import InvalidRequest
-from farcall._submission import Arguments
+from farcall._request import Arguments
 from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, Definition, Reply, call_key, together
 
 Saved = Mapping[str, Any]

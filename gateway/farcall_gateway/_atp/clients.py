@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from farcall import InvalidRequest
 from farcall._core import Core
-from farcall._submission import check_text
+from farcall._request import check_text
 from farcall._visits import Visit, keep_visitor, read_visitor
 from farcall_gateway._atp.messages import Init
 from farcall_gateway._auth import Identity, TokenExpired, Unauthenticated, session_of
