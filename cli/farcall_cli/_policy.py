@@ -9,9 +9,9 @@ import typer
 
 from farcall import CallRequest, Dispatcher, Effect, InvalidPolicy, Policy, Settings
 from farcall._policy import NO_POLICY, Explanation
-from farcall._policy.mistakes import printable
 from farcall._schemas import compile_schema
 from farcall._values import BadValue, freeze
+from farcall._visible import visible
 from farcall_cli._operator import with_dispatcher
 from farcall_cli._options import AsJson, Namespace, RedisUrl
 
@@ -108,9 +108,7 @@ def explain(
     except BadValue as error:
         _fail(str(error))
     if entry and entry.input_schema and (problem := compile_schema(entry.input_schema).problem(arguments)):
-        typer.echo(
-            f"note: this call would end `invalid` before policy saw it: {printable(problem)}", err=True
-        )
+        typer.echo(f"note: this call would end `invalid` before policy saw it: {visible(problem)}", err=True)
     request = CallRequest(
         session=session,
         tool=tool,
@@ -130,7 +128,7 @@ def explain(
         facts = {"effect": request.effect, "resources": request.resources}
         typer.echo(json.dumps(asdict(explanation) | facts, indent=2))
     else:
-        typer.echo("\n".join(map(printable, _lines(policy, request, explanation))))
+        typer.echo("\n".join(map(visible, _lines(policy, request, explanation))))
 
 
 def _lines(policy: Policy, request: CallRequest, explanation: Explanation) -> list[str]:

@@ -10,11 +10,12 @@ from pydantic import AfterValidator, Field
 from farcall._errors import InvalidPolicy
 from farcall._policy.catalogue import CatalogueEntry
 from farcall._policy.fields import Flag, InputSchema, OneOrMany, OutputSchema, Seconds, Section
-from farcall._policy.mistakes import MAX_SHOWN, Mistakes, Model, printable
+from farcall._policy.mistakes import MAX_SHOWN, Mistakes, Model
 from farcall._policy.rules import Name, RuleSpec
 from farcall._policy.syntax import Document, Path, Reading
 from farcall._tools import Consent, Effect, Label, ToolName
 from farcall._values import clip
+from farcall._visible import visible
 
 Authorizers = Annotated[
     tuple[Name, ...], OneOrMany, AfterValidator(lambda names: tuple(dict.fromkeys(names)))
@@ -114,7 +115,7 @@ def merge(readings: Iterable[Reading]) -> tuple[PolicySpec, tuple[str, ...]]:
     spec = PolicySpec(
         tools=tuple(merger.tools.values()), rules=tuple(merger.rules), authorizers=tuple(merger.authorizers)
     )
-    return spec, tuple(printable(note) for note in merger.notes + _advice(spec))
+    return spec, tuple(visible(note) for note in merger.notes + _advice(spec))
 
 
 def _advice(spec: PolicySpec) -> list[str]:

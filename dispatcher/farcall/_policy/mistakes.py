@@ -10,6 +10,7 @@ from farcall._errors import InvalidPolicy
 from farcall._policy.fields import WRITTEN, suggestion
 from farcall._policy.syntax import Document, Path
 from farcall._values import clip, place
+from farcall._visible import visible
 
 MAX_SHOWN = 20
 
@@ -50,14 +51,10 @@ class Mistakes:
     def raise_any(self) -> None:
         if self.found:
             # Keys and values are quoted from the file, and the message goes to a terminal.
-            lines = [printable(clip(line, 600)) for line in self.found[:MAX_SHOWN]]
+            lines = [visible(clip(line, 600)) for line in self.found[:MAX_SHOWN]]
             if len(self.found) > MAX_SHOWN:
                 lines.append("…and more.")
             raise InvalidPolicy("\n".join(lines))
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _as_written(value: Any, path: Path) -> Path:
