@@ -14,4 +14,6 @@ def missing(extra: str, module: str) -> str | None:
 
 def require(extra: str, module: str) -> None:
     if message := missing(extra, module):
-        raise ExtraMissing(message)
+        error = ExtraMissing(message)
+        error.name = module
+        raise error

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from farcall._extras import require
 from tests.install.environments import EXTRAS, Environment
 
 FEATURES = Path(__file__).with_name("features.py")
@@ -25,3 +26,9 @@ def test_without_its_extra_a_feature_names_it(wheel, tmp_path):
     assert "farcall[workers]" in environment.run("farcall", "worker", "--model", "test", code=2)
     told["scripts"] = environment.run("farcall", "worker", "--scripts", code=2)
     assert {extra: told[extra] for extra in EXTRAS if f"farcall[{extra}]" not in told[extra]} == {}
+
+
+def test_a_missing_extra_names_its_module_as_a_failed_import_does():
+    with pytest.raises(ModuleNotFoundError) as raised:
+        require("openai", "no_such_module")
+    assert raised.value.name == "no_such_module"
