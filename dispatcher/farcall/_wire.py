@@ -37,6 +37,8 @@ class Hello(Frame):
     token: Token = Field(default="", description="Empty where the host's own authentication reads a cookie.")
     instance: Nonce = Field(description="Random, made once per page load or process, and never stored.")
     client: Id | None = Field(default=None, description="The id it would like. It may be stored.")
+    user: str | None = Field(default=None, description="From its last `welcome`. Another's login is refused.")
+    session: str | None = Field(default=None, description="Likewise.")
     context: dict[str, Any] = Field(default_factory=dict)
     focused: bool = True
     tools: Declarations = Field(default_factory=list)

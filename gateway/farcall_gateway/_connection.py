@@ -174,6 +174,10 @@ class Connection:
         session, core = identity.session, self._services.core
         if session is None or not {"tools", "approve", "chat"}.intersection(identity.scopes):
             raise Forbidden("To connect, a token needs a session and the scope `tools`, `approve` or `chat`.")
+        if hello.user not in (None, identity.user) or hello.session not in (None, session):
+            # What the client holds, such as its tools or an unsent message, is its first user's alone.
+            self.dismiss("login_changed", "The login is now another user's or session's.", "never")
+            return
         if not (self._services.ready and core.node.reaches(core.node.layout.partition(session))):
             raise Unavailable("The gateway cannot reach Redis.")
         self._services.limits.admit(session, CHANGE_FRAMES)

@@ -90,15 +90,18 @@ async def test_an_unsent_message_never_goes_out_as_whoever_logs_in_next(stack, s
       const { openChat } = await import(`${url}/v1/sdk/chat.js`);
       let token = first;
       const tab = connect({ url, token: () => token });
+      const told = [];
+      tab.on("error", (error) => told.push(error.code));
       await openChat(tab).ready;
       token = next;
       window.sent = new Promise((resolve) => tab.on("state", resolve))
         .then(() => openChat(tab).send("Private."))
-        .catch((error) => [error.code, tab.state]);
+        .catch((error) => [error.code, told.at(-1), tab.state]);
     }"""
-    await page.evaluate(
-        script, [proxy.url, stack.token(scopes=["chat"]), stack.token(scopes=["chat"], **other)]
-    )
+    tokens = [stack.token(scopes=["chat", "tools"], **login) for login in ({}, other)]
+    await page.evaluate(script, [proxy.url, *tokens])
     proxy.cut()
-    assert await page.evaluate("sent") == ["login_changed", "closed"]
+    assert await page.evaluate("sent") == ["login_changed", "login_changed", "closed"]
+    events = (await dispatcher.events()).events
+    assert len({(each.session, each.user) for each in events if each.type == "client_connected"}) == 1
     assert (await dispatcher.chat.messages(other.get("session", "s1"))).messages == []

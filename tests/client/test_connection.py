@@ -43,18 +43,30 @@ async def test_short_tokens_are_renewed_on_the_live_connection(stack):
     assert lost == []
 
 
+@pytest.mark.parametrize("transport", ["websocket", "sse"])
 @pytest.mark.parametrize("other", [{"user": "fay"}, {"session": "s2"}])
-async def test_a_client_never_goes_on_as_someone_else(stack, other):
+async def test_a_client_never_goes_on_as_someone_else(stack, other, transport):
     dispatcher, proxy = await stack.dispatcher(), await stack.proxy(await stack.gateway())
-    tokens = [stack.token(scopes=["chat"])]
-    async with Client(proxy.url, lambda: tokens[-1]) as client:
+    tokens, lost = [stack.token(scopes=["chat", "tools"])], []
+    client = Client(proxy.url, lambda: tokens[-1], transport=transport, on_disconnected=lost.append)
+    client.add_tool("private", lambda *_: None)
+    async with client:
         await client.chat.follow()
-        tokens.append(stack.token(scopes=["chat"], **other))
+        tokens.append(stack.token(scopes=["chat", "tools"], **other))
         proxy.cut()
         with pytest.raises(ConnectError) as raised:
             await client.chat.send("Private.")
     assert (raised.value.code, raised.value.retryable) == ("login_changed", False)
+    assert lost[-1] is raised.value
+
+    with pytest.raises(ConnectError) as raised:
+        await client.connect()
+    assert raised.value.code == "login_changed"
     assert (await dispatcher.chat.messages(other.get("session", "s1"))).messages == []
+    events = (await dispatcher.events()).events
+    assert {(each.session, each.user) for each in events if each.type == "client_connected"} == {
+        (client.session, client.user)
+    }
 
 
 async def test_a_result_made_while_away_arrives_through_another_gateway(stack):

@@ -116,6 +116,8 @@ export function connect(options: ConnectOptions): Client {
         protocol: PROTOCOL,
         instance,
         client: options.id ?? link.welcome?.client ?? withStorage((storage) => storage.getItem(idKey)),
+        user: link.welcome?.user,
+        session: link.welcome?.session,
         context: context(),
         focused: page?.hasFocus(),
         tools: tools.forHello(),

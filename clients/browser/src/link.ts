@@ -138,12 +138,6 @@ export function openLink({ url, token, transport = "auto" }: LinkOptions, owner:
             owner.error,
           );
         } else if (frame.type === "welcome") {
-          // What this client holds, such as an unsent message, is its first user's alone.
-          const was = link.welcome;
-          if (was && (was.user !== frame.user || was.session !== frame.session))
-            return link.close(
-              new FarcallError("login_changed", "The login is now another user's or session's."),
-            );
           silenceMs = frame.heartbeat_ms * 2.5;
           Object.assign(link, { welcome: frame, transport: kind, state: "connected" });
           for (const [sent] of requests.values()) link.send(sent);

@@ -58,6 +58,14 @@ export interface Hello {
    * The id it would like. It may be stored.
    */
   client?: string | null;
+  /**
+   * From its last `welcome`. Another's login is refused.
+   */
+  user?: string | null;
+  /**
+   * Likewise.
+   */
+  session?: string | null;
   context?: {
     [k: string]: unknown;
   };

@@ -333,7 +333,7 @@ class Client:
         return Connection(
             self._options,
             self._channel,
-            hello=lambda: {"instance": self._instance, "client": self.id} | self._presence.hello(),
+            hello=self._hello,
             on_lost=lambda error: self._hooks.fire(self._hooks.disconnected, error),
             handlers={
                 "welcome": self._on_welcome,
@@ -353,6 +353,10 @@ class Client:
                 "consents": self._requests.on_answer,
             },
         )
+
+    def _hello(self) -> Frame:
+        who = {"instance": self._instance, "client": self.id, "user": self.user, "session": self.session}
+        return who | self._presence.hello()
 
     def _on_welcome(self, frame: Frame) -> None:
         self.id, self.session, self.user = frame["client"], frame["session"], frame["user"]

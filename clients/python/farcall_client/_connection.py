@@ -82,7 +82,6 @@ class Connection:
         self._tasks = Tasks()
         self._renewal: asyncio.Task[None] | None = None
         self._token = ""
-        self._login: tuple[str, str] | None = None
         self._welcomed_at: float | None = None
         self._silent = False
 
@@ -101,7 +100,7 @@ class Connection:
                 retry = "never" if refusals > len(urls) else retry
             error = self.last_error = ConnectError(goodbye.code, goodbye.message, retryable=retry != "never")
             log.info("disconnected", code=error.code, retryable=error.retryable)
-            if self._welcomed_at is not None:
+            if self._welcomed_at is not None or (ever_welcomed and not error.retryable):
                 self._on_lost(error)
             if not error.retryable:
                 log.error("gave_up", code=error.code)
@@ -181,11 +180,6 @@ class Connection:
             after = frame.get("retry_after_ms", 0) / 1000
             raise _Goodbye(frame["code"], frame["message"], frame["retry"], after)
         if kind == "welcome":
-            # What this client holds, such as an unsent message, is its first user's alone.
-            login = (frame["user"], frame["session"])
-            if self._login not in (None, login):
-                raise _Goodbye("login_changed", "The login is now another user's or session's.", "never")
-            self._login = login
             self._welcomed_at = time.monotonic()
             self._channel.attach(socket)
             self._tasks.spawn(self._watch(socket, frame["heartbeat_ms"] / 1000 * _SILENT_HEARTBEATS))
