@@ -67,6 +67,15 @@ async def test_a_click_as_the_prompt_appears_approves_nothing_but_the_keyboard_c
     assert (await dispatcher.wait(call_id)).status == "succeeded"
 
 
+async def test_approve_is_enabled_though_its_wait_ends_between_two_readings_of_the_clock(
+    stack, dispatcher, page
+):
+    await page.evaluate("() => { let now = 0; performance.now = () => (now += 300); }")
+    call_id = await dispatcher.submit(stack.session, "effect", {})
+    await page.get_by_role("button", name="Approve").click()
+    assert (await dispatcher.wait(call_id)).status == "succeeded"
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 async def test_a_prompt_is_accessible_and_takes_a_theme(
     stack, dispatcher, page, accessibility_faults, scheme

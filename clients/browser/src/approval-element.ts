@@ -206,9 +206,10 @@ export class FarcallApprovals extends Base {
     let busy = false;
     const settling = () => SETTLE_MS - (performance.now() - this.#changedMs);
     const refresh = () => {
+      const waitMs = settling();
       decline.ariaDisabled = String(busy);
-      approve.ariaDisabled = String(busy || settling() > 0);
-      if (settling() > 0) setTimeout(refresh, settling());
+      approve.ariaDisabled = String(busy || waitMs > 0);
+      if (waitMs > 0) setTimeout(refresh, waitMs);
     };
     const answer = async (approved: boolean) => {
       if (busy || (approved && settling() > 0)) return refresh();
