@@ -18,11 +18,9 @@ _APPROVAL_TIMEOUT = 600
 _TOOL_NAME = re.compile(TOOL_NAME)
 
 
-class CallOptions(TypedDict, total=False):
-    """What `call` and `submit` take besides the session, the tool and its arguments."""
+class SharedOptions(TypedDict, total=False):
+    """The options that many calls can share, as an adapter's do."""
 
-    key: str | None
-    """Makes the call idempotent within its session."""
     run_timeout: float | None
     """Seconds from when the call is queued. The default is the tool's own, or 60."""
     approval_timeout: float | None
@@ -35,6 +33,13 @@ class CallOptions(TypedDict, total=False):
     """Why, for policy and approvers."""
     user: str | None
     """For whom a guarded function runs. A client's tool runs for that client's user."""
+
+
+class CallOptions(SharedOptions, total=False):
+    """What `call` and `submit` take besides the session, the tool and its arguments."""
+
+    key: str | None
+    """Makes the call idempotent within its session."""
 
 
 def check_text(name: str, value: object, longest: int = 256) -> str:

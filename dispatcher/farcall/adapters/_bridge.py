@@ -6,13 +6,13 @@ from base64 import b64encode
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from farcall._dispatcher import Dispatcher
 from farcall._errors import KeyConflict, OutcomeGone, UnknownCall
 from farcall._lifecycle import Status
 from farcall._outcome import Outcome
-from farcall._request import Arguments
+from farcall._request import Arguments, SharedOptions
 from farcall._tool_names import model_names
 from farcall_client import Attachment
 
@@ -22,17 +22,6 @@ IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF87a": "gif", b"GIF89a": "gif"}
 _IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
 _NOT_AT_THE_TOP = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
-
-
-class AdapterOptions(TypedDict, total=False):
-    """Given to every call, as to `Dispatcher.call`."""
-
-    run_timeout: float | None
-    approval_timeout: float | None
-    client: str | None
-    caller: str | None
-    purpose: str | None
-    user: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +63,8 @@ CUT_SHORT = Reply("The response was cut short inside this call. The tool did not
 
 
 class Bridge:
-    def __init__(self, dispatcher: Dispatcher, options: AdapterOptions) -> None:
-        if unknown := options.keys() - AdapterOptions.__optional_keys__:
+    def __init__(self, dispatcher: Dispatcher, options: SharedOptions) -> None:
+        if unknown := options.keys() - SharedOptions.__optional_keys__:
             raise TypeError(f"Unknown options: {sorted(unknown)}.")
         self._dispatcher = dispatcher
         self._options = options

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from farcall._dispatcher import Dispatcher
 from farcall._errors import InvalidRequest
-from farcall._request import Arguments
-from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, Definition, Reply, call_key, together
+from farcall._request import Arguments, SharedOptions
+from farcall.adapters._bridge import CUT_SHORT, Bridge, Definition, Reply, call_key, together
 
 Saved = Mapping[str, Any]
 """A response as JSON values, as the API sent it or as `model_dump()` gives it."""
@@ -27,7 +27,7 @@ class PlainTools:
         session: str,
         *,
         own: Collection[str] = (),
-        **options: Unpack[AdapterOptions],
+        **options: Unpack[SharedOptions],
     ) -> None:
         """`own` names the tools that you run yourself. They are neither defined nor answered here."""
         self._bridge = Bridge(dispatcher, options)

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from farcall._dispatcher import Dispatcher
 from farcall._extras import require
-from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, base64_of, call_key, caption
+from farcall._request import SharedOptions
+from farcall.adapters._bridge import CUT_SHORT, Bridge, base64_of, call_key, caption
 
 require("langchain", "langchain")
 
@@ -28,7 +29,7 @@ class FarcallMiddleware(AgentMiddleware[Any, Any]):
     """
 
     def __init__(
-        self, dispatcher: Dispatcher, session: str | Callable[[Any], str], **options: Unpack[AdapterOptions]
+        self, dispatcher: Dispatcher, session: str | Callable[[Any], str], **options: Unpack[SharedOptions]
     ) -> None:
         super().__init__()
         self._bridge = Bridge(dispatcher, options)

@@ -7,7 +7,8 @@ from typing import Any, Unpack
 
 from farcall._dispatcher import Dispatcher
 from farcall._extras import require
-from farcall.adapters._bridge import AdapterOptions, Bridge, Definition, call_key, caption, data_url
+from farcall._request import SharedOptions
+from farcall.adapters._bridge import Bridge, Definition, call_key, caption, data_url
 
 require("openai-agents", "agents")
 
@@ -22,7 +23,7 @@ _NO_ARGUMENTS = "This call ended before its arguments. The tool did not run. To 
 
 
 async def farcall_tools(
-    dispatcher: Dispatcher, session: str, *, own: Sequence[Tool] = (), **options: Unpack[AdapterOptions]
+    dispatcher: Dispatcher, session: str, *, own: Sequence[Tool] = (), **options: Unpack[SharedOptions]
 ) -> list[Tool]:
     """Your `own` tools, then those that the session has now. A client cannot take over a name of yours."""
     bridge = Bridge(dispatcher, options)

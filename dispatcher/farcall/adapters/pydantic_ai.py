@@ -8,7 +8,8 @@ from typing import Any, Generic, Unpack
 
 from farcall._dispatcher import Dispatcher
 from farcall._extras import require
-from farcall.adapters._bridge import CUT_SHORT, AdapterOptions, Bridge, Definition, call_key
+from farcall._request import SharedOptions
+from farcall.adapters._bridge import CUT_SHORT, Bridge, Definition, call_key
 
 require("pydantic-ai", "pydantic_ai")
 
@@ -32,7 +33,7 @@ class FarcallToolset(AbstractToolset[AgentDepsT], Generic[AgentDepsT]):
         session: str | Callable[[RunContext[AgentDepsT]], str],
         *,
         id: str | None = None,
-        **options: Unpack[AdapterOptions],
+        **options: Unpack[SharedOptions],
     ) -> None:
         self._bridge = Bridge(dispatcher, options)
         self._session = session if callable(session) else lambda _: session
