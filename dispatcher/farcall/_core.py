@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from farcall._authorization import Authorizer, ResourceMapper
 from farcall._chat import Chat
 from farcall._documents import Documents
-from farcall._errors import ExtraMissing, Unavailable
-from farcall._extras import missing
+from farcall._errors import Unavailable
+from farcall._extras import require
 from farcall._grants import ApprovalHook, Grants
 from farcall._hook import Hook
 from farcall._hosting import Host
@@ -26,8 +26,7 @@ _CLOSING_GRACE = 2.0
 
 
 def _traced() -> tuple[type[Submitter], type[Presence]]:
-    if message := missing("otel", "opentelemetry"):
-        raise ExtraMissing(f"FARCALL_TRACING is set. {message}")
+    require("otel", "opentelemetry", preface="FARCALL_TRACING is set. ")
     from farcall._tracing import TracedPresence, TracedSubmitter
 
     return TracedSubmitter, TracedPresence

@@ -12,8 +12,8 @@ def missing(extra: str, module: str) -> str | None:
     return None
 
 
-def require(extra: str, module: str) -> None:
+def require(extra: str, module: str, *, preface: str = "") -> None:
     if message := missing(extra, module):
-        error = ExtraMissing(message)
+        error = ExtraMissing(preface + message)
         error.name = module
         raise error
