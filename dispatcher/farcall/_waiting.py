@@ -21,7 +21,7 @@ _RECHECK_BATCH = 256
 class Waiter:
     """One wait. It hears doorbells from the moment that it is made, since one can overtake a script's reply."""
 
-    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progressed")
+    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progress")
 
     def __init__(self, call_id: str, partition: int, on_progress: OnProgress | None) -> None:
         self.call_id = call_id
@@ -30,14 +30,15 @@ class Waiter:
         self.ended: asyncio.Future[bytes | FarcallError] = asyncio.get_running_loop().create_future()
         self.accepted = False
         """Whether Redis has confirmed the call, so that not finding it means that it was lost."""
-        self.progressed = False
+        self.progress = b""
+        """The latest report."""
 
     def end(self, outcome: bytes | FarcallError) -> None:
         if not self.ended.done():
             self.ended.set_result(outcome)
 
     def report(self, progress: bytes) -> None:
-        self.progressed = True
+        self.progress = progress
         if self.on_progress:
             try:
                 self.on_progress(from_stored(Progress, orjson.loads(progress)))
@@ -80,12 +81,14 @@ class Waiters:
         partition = self._node.layout.partition_of_id(call_id)
         if partition is None:
             raise unknown_call(call_id)
-        waiter = self.add(call_id, partition, None)  # it hears no progress until its session is checked
+        waiter = self.add(call_id, partition, None)  # it passes on no progress until its session is checked
         try:
             reply = await self._node.run("wait", partition, call_id, session, self._node.id)
             if reply[0] == b"unknown_call":
                 raise unknown_call(call_id)
-            waiter.on_progress, waiter.progressed = on_progress, False
+            waiter.on_progress = on_progress
+            if waiter.progress:  # It overtook the reply, which may not have it.
+                waiter.report(waiter.progress)
             self._settle(waiter, reply)
             return await waiter.outcome()
         except FarcallError as error:
@@ -130,7 +133,7 @@ class Waiters:
             case [b"ended", outcome]:
                 self.end(waiter, outcome)
             case [b"open", _, progress, approval_id]:
-                if progress and not waiter.progressed:
+                if progress and not waiter.progress:
                     waiter.report(progress)
                 if approval_id:
                     self._on_approval(approval_id.decode())
