@@ -21,7 +21,7 @@ _RECHECK_BATCH = 256
 class Waiter:
     """One wait. It hears doorbells from the moment that it is made, since one can overtake a script's reply."""
 
-    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progress")
+    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progress", "reports")
 
     def __init__(self, call_id: str, partition: int, on_progress: OnProgress | None) -> None:
         self.call_id = call_id
@@ -30,18 +30,25 @@ class Waiter:
         self.ended: asyncio.Future[bytes | FarcallError] = asyncio.get_running_loop().create_future()
         self.accepted = False
         """Whether Redis has confirmed the call, so that not finding it means that it was lost."""
-        self.progress = b""
+        self.progress: Progress | None = None
         """The latest report."""
+        self.reports = 0
+        """That report's number."""
 
     def end(self, outcome: bytes | FarcallError) -> None:
         if not self.ended.done():
             self.ended.set_result(outcome)
 
-    def report(self, progress: bytes) -> None:
-        self.progress = progress
-        if self.on_progress:
+    def hear(self, report: bytes) -> None:
+        number, progress = orjson.loads(report)
+        if number > self.reports:
+            self.reports, self.progress = number, from_stored(Progress, progress)
+            self.pass_on()
+
+    def pass_on(self) -> None:
+        if self.on_progress and self.progress:
             try:
-                self.on_progress(from_stored(Progress, orjson.loads(progress)))
+                self.on_progress(self.progress)
             except Exception as error:
                 log.error("on_progress_failed", call_id=self.call_id, error=type(error).__name__)
 
@@ -87,8 +94,7 @@ class Waiters:
             if reply[0] == b"unknown_call":
                 raise unknown_call(call_id)
             waiter.on_progress = on_progress
-            if waiter.progress:  # It overtook the reply, which may not have it.
-                waiter.report(waiter.progress)
+            waiter.pass_on()  # A report may have overtaken the reply.
             self._settle(waiter, reply)
             return await waiter.outcome()
         except FarcallError as error:
@@ -133,8 +139,8 @@ class Waiters:
             case [b"ended", outcome]:
                 self.end(waiter, outcome)
             case [b"open", _, progress, approval_id]:
-                if progress and not waiter.progress:
-                    waiter.report(progress)
+                if progress:
+                    waiter.hear(progress)
                 if approval_id:
                     self._on_approval(approval_id.decode())
             case _:
@@ -169,7 +175,7 @@ class Waiters:
 
     def _on_progress(self, _: str, call_id: str, progress: bytes) -> None:
         for waiter in self._waiting.get(call_id, ()):
-            waiter.report(progress)
+            waiter.hear(progress)
 
 
 def failed_wait(error: FarcallError, call_id: str) -> FarcallError:

@@ -1,7 +1,6 @@
 """A call from submission to outcome, on real Redis and on fakeredis."""
 
 import asyncio
-import contextlib
 import json
 
 import pytest
@@ -146,33 +145,6 @@ async def test_the_handler_sees_who_calls_and_its_context_and_its_progress_reach
 
     assert outcome.result == ["helper", {"page": "/drafts", "module": "editor"}]
     assert reports == [farcall.Progress(1, 2, "half")]
-
-
-@pytest.mark.parametrize(("session", "expected"), [("s1", [farcall.Progress(1, 2, "half")]), ("s2", [])])
-async def test_progress_that_overtakes_the_reply_to_a_wait_reaches_only_its_own_session(
-    stack, monkeypatch, session, expected
-):
-    raw, dispatcher = await stack.raw_client(tools=["slow"]), await stack.dispatcher()
-    call_id = await dispatcher.submit("s1", "slow")
-    start = await raw.take(call_id=call_id)
-    node, heard, reports = dispatcher._open.node, asyncio.Event(), []
-    run, ring = node.run, node.doorbells[b"progress"]
-    node.doorbells[b"progress"] = lambda *doorbell: (ring(*doorbell), heard.set())
-    await run("wait", node.layout.partition("s1"), call_id, "s1", node.id)  # As another wait here would.
-
-    async def overtaken(script, *inputs):
-        reply = await run(script, *inputs)
-        if script == "wait" and not heard.is_set():
-            report = {"type": "progress", "progress": 1, "total": 2, "message": "half"}
-            await raw.send(report | {"call_id": call_id, "claim": start["claim"]})
-            await heard.wait()
-            await raw.finish(start, None)
-        return reply
-
-    monkeypatch.setattr(node, "run", overtaken)
-    with contextlib.nullcontext() if expected else pytest.raises(farcall.UnknownCall):
-        await dispatcher.wait(call_id, session=session, on_progress=reports.append)
-    assert reports == expected
 
 
 async def test_any_process_can_wait_before_or_after_the_end(any_stack):

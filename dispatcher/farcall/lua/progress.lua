@@ -7,6 +7,8 @@ local call = load_call(id)
 if not call or call.pool ~= pool or call.state ~= 'running' or not is_claimed_by(call, claim) then
   return 'stale_claim'
 end
-redis.call('HSET', payload_key(id), 'progress', progress)
-ring_waiters(call, 'progress', progress)
+-- A waiter may get a report both here and from `wait`, in either order. The number tells it which is news.
+local numbered = '[' .. redis.call('HINCRBY', payload_key(id), 'reports', 1) .. ',' .. progress .. ']'
+redis.call('HSET', payload_key(id), 'progress', numbered)
+ring_waiters(call, 'progress', numbered)
 return 'accepted'
