@@ -1,10 +1,12 @@
 """Each extra brings all that its feature needs. The other tests cannot tell, since they have every extra."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
+from farcall import Dispatcher, ExtraMissing, Settings
 from farcall._extras import require
 from tests.install.environments import EXTRAS, Environment
 
@@ -26,6 +28,12 @@ def test_without_its_extra_a_feature_names_it(wheel, tmp_path):
     assert "farcall[workers]" in environment.run("farcall", "worker", "--model", "test", code=2)
     told["scripts"] = environment.run("farcall", "worker", "--scripts", code=2)
     assert {extra: told[extra] for extra in EXTRAS if f"farcall[{extra}]" not in told[extra]} == {}
+
+
+def test_tracing_without_opentelemetry_names_the_setting_and_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry", None)  # FastAPI brings its API, but may stop.
+    with pytest.raises(ExtraMissing, match=r"FARCALL_TRACING is set.*farcall\[otel\]"):
+        Dispatcher(settings=Settings(tracing=True))
 
 
 def test_a_missing_extra_names_its_module_as_a_failed_import_does():
