@@ -239,7 +239,10 @@ class Client:
         return hook
 
     def on_disconnected(self, hook: F) -> F:
-        """Call `hook(error)` when a connection ends. The client reconnects if `error.retryable`."""
+        """Call `hook(error)` when a connection ends, or a reconnection is refused for good.
+
+        The client reconnects if `error.retryable`.
+        """
         self._hooks.disconnected.append(hook)
         return hook
 
