@@ -7,9 +7,11 @@ with no debt has no entry, so an idle client costs nothing.
 import asyncio
 from collections.abc import Callable
 from math import inf
-from time import monotonic, thread_time
+from time import monotonic
 from typing import TypeVar
 from weakref import WeakValueDictionary
+
+from farcall._stopwatch import Stopwatch
 
 Value = TypeVar("Value")
 
@@ -50,9 +52,8 @@ class Allowances:
         total = max(self._total_paid_at, now) + frames * self._total_cost
         self._total_paid_at = min(total, now + BURST + 2 * PAUSE_AT)
 
-    def charge_time(self, session: str, since: float) -> None:
-        """Charge for this thread's work since `thread_time()` was `since`."""
-        self._owe(session, (thread_time() - since) / _PROCESSOR_SHARE, monotonic())
+    def charge_time(self, session: str, work: Stopwatch) -> None:
+        self._owe(session, work.seconds / _PROCESSOR_SHARE, monotonic())
 
     async def pause(self, session: str) -> None:
         """Let others be heard, for as long as the session's debt calls for."""
@@ -61,21 +62,17 @@ class Allowances:
 
     async def aside(self, session: str, work: Callable[[], Value]) -> Value:
         """Do work that could hold up the event loop in a thread: one piece at a time for a session, at its cost."""
-        spent = 0.0
+        spent = Stopwatch()
 
         def timed() -> Value:
-            nonlocal spent
-            since = thread_time()
-            try:
+            with spent:
                 return work()
-            finally:
-                spent = thread_time() - since
 
         async with self._turns.setdefault(session, asyncio.Lock()):
             try:
                 return await asyncio.to_thread(timed)
             finally:
-                self._owe(session, spent / _PROCESSOR_SHARE, monotonic())
+                self.charge_time(session, spent)
 
     def _owe(self, session: str, seconds: float, now: float) -> None:
         self._paid_at[session] = max(self._paid_at.get(session, now), now) + seconds

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from hashlib import sha256
-from time import thread_time
 from typing import Any, TypeVar
 
 import orjson
@@ -11,6 +10,7 @@ import orjson
 from farcall._allowance import Allowances
 from farcall._errors import InvalidTool
 from farcall._schemas import check_declaration
+from farcall._stopwatch import Stopwatch
 from farcall._tools import ToolDeclaration
 
 Value = TypeVar("Value")
@@ -47,22 +47,22 @@ async def check_tools(
 ) -> list[Checked | str]:
     """Each tool as it is stored, or what is wrong with it."""
     checked: list[Checked | str] = []
-    since = thread_time()
+    turn = Stopwatch()
     for raw in tools:
         large = False
         try:
-            declared = orjson.dumps(raw)
-            if large := len(declared) > _LARGE_BYTES:
-                allowances.charge_time(session, since)
+            with turn:
+                declared = orjson.dumps(raw)
+                large = len(declared) > _LARGE_BYTES
+                if not large:
+                    checked.append(_check(declared))
+            if large:
                 checked.append(await allowances.aside(session, partial(_check, declared)))
-            else:
-                checked.append(_check(declared))
         except (InvalidTool, orjson.JSONEncodeError) as error:
             checked.append(str(error))
-        if large or thread_time() - since > _TURN_SECONDS:
-            if not large:
-                allowances.charge_time(session, since)
+        if large or turn.seconds > _TURN_SECONDS:
+            allowances.charge_time(session, turn)
             await allowances.pause(session)
-            since = thread_time()
-    allowances.charge_time(session, since)
+            turn = Stopwatch()
+    allowances.charge_time(session, turn)
     return checked

@@ -1,6 +1,5 @@
 """A schema as a graph of subschemas, with every reference resolved inside it."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import orjson
 
 from farcall import _schema_patterns as patterns
 from farcall._errors import InvalidTool
+from farcall._stopwatch import Stopwatch
 from farcall._values import clip
 
 _COMPILE_SECONDS = 0.5
@@ -74,7 +74,7 @@ class Linker:
         self.dynamic: Counter[str] = Counter()
         self.references: list[tuple[Node, dict[str, Any], str, str]] = []
         self.has_guarded_patterns = self.has_unions = False
-        self.deadline = time.thread_time() + _COMPILE_SECONDS
+        self.compiling = Stopwatch()
         self.add(root, (), "https://schema.invalid/")
         for node, schema, keyword, base in self.references:  # The list grows as targets are added.
             self.link(node, schema, keyword, base)
@@ -145,9 +145,10 @@ class Linker:
                 self.has_guarded_patterns = True
 
     def pattern(self, source: str) -> patterns.Pattern:
-        if time.thread_time() > self.deadline:
+        if self.compiling.seconds > _COMPILE_SECONDS:
             raise InvalidTool("the schema's patterns take too long to compile")
-        return patterns.compile_pattern(source)
+        with self.compiling:
+            return patterns.compile_pattern(source)
 
     def link(self, node: Node, schema: dict[str, Any], keyword: str, base: str) -> None:
         subject = f"{keyword} {clip(schema[keyword], 100)!a}"

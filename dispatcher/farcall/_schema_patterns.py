@@ -7,7 +7,6 @@ All but the smallest patterns share an allowance of time in each validation.
 """
 
 import re
-import time
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Self
@@ -15,6 +14,7 @@ from typing import Any, Self
 import jsonschema_rs
 
 from farcall._errors import InvalidTool
+from farcall._stopwatch import Stopwatch
 from farcall._values import clip
 
 KEYWORD = "x-farcall-pattern"
@@ -77,10 +77,9 @@ class Pattern:
 
     def matches(self, text: str) -> bool:
         allowance = _allowance.get()
-        if len(text) > self.longest or allowance.seconds <= 0:
+        if len(text) > self.longest or allowance.spent.seconds >= _ALLOWANCE_SECONDS:
             return allowance.refuse(self)
-        started = time.thread_time()
-        try:
+        with allowance.spent:
             for part, wanted in self._parts:
                 error = next(part.iter_errors(text), None)
                 if error is not None and not isinstance(error.kind, error.kind.Pattern):
@@ -88,8 +87,6 @@ class Pattern:
                 if (error is None) != wanted:
                     return False
             return True
-        finally:
-            allowance.seconds -= time.thread_time() - started
 
 
 compile_pattern = lru_cache(maxsize=256)(Pattern)
@@ -157,7 +154,7 @@ class Allowance:
     """One validation's CPU time for patterns. Past it, the value is refused, even under a `not`."""
 
     def __init__(self) -> None:
-        self.seconds = _ALLOWANCE_SECONDS
+        self.spent = Stopwatch()
         self.problem: str | None = None
 
     def __enter__(self) -> Self:

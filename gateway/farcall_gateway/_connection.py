@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, Literal
 
 import orjson
@@ -16,6 +16,7 @@ from farcall import _wire as wire
 from farcall._allowance import BURST
 from farcall._log import get_logger
 from farcall._presence import Who
+from farcall._stopwatch import Stopwatch
 from farcall_gateway._auth import Forbidden, Identity, Unauthenticated
 from farcall_gateway._frames import BadFrame, Frames, describe
 from farcall_gateway._limits import CHANGE_FRAMES
@@ -127,9 +128,10 @@ class Connection:
             self.dismiss("message_too_large", f"A message may have {self._settings.message_bytes} bytes.")
             return
         allowances = self._services.limits.allowances
-        since = time.thread_time() if len(message) > _TIMED_BYTES else None
+        parsing = Stopwatch() if len(message) > _TIMED_BYTES else None
         try:
-            parsed = orjson.loads(message)
+            with parsing or nullcontext():
+                parsed = orjson.loads(message)
             raw_frames = parsed if isinstance(parsed, list) else [parsed]
             if len(raw_frames) > _FRAMES_PER_MESSAGE:
                 raise ValueError(f"it may hold {_FRAMES_PER_MESSAGE} frames")
@@ -137,8 +139,8 @@ class Connection:
             self._bad(BadFrame(f"The message cannot be read: {error}"), None)
             raw_frames = []
         if self._frames:
-            if since is not None:
-                allowances.charge_time(self._frames.session, since)
+            if parsing:
+                allowances.charge_time(self._frames.session, parsing)
             if not raw_frames:
                 allowances.charge(self._frames.session)
                 await allowances.pause(self._frames.session)

@@ -1,0 +1,59 @@
+"""A garbage collection is the process's work. No session pays for one, and it uses up no time limit."""
+
+import gc
+import threading
+import time
+
+import pytest
+
+from farcall import _stopwatch
+from farcall._stopwatch import Stopwatch
+
+
+@pytest.fixture
+def slow_collections(monkeypatch):
+    """Collections come often, and by the stopwatch's clock each takes its thread 10 s."""
+    lost, thresholds = threading.local(), gc.get_threshold()
+
+    def collecting(phase, info):
+        lost.seconds = getattr(lost, "seconds", 0) + 5
+
+    monkeypatch.setattr(_stopwatch, "thread_time", lambda: time.thread_time() + getattr(lost, "seconds", 0))
+    gc.callbacks.append(collecting)
+    gc.set_threshold(1, 1000, 1000)
+    yield
+    gc.set_threshold(*thresholds)
+    gc.callbacks.remove(collecting)
+
+
+async def test_a_session_does_not_pay_for_a_collection_while_its_message_is_parsed(stack, slow_collections):
+    raw = await stack.raw_client(token=stack.token(scopes=["approve"]))
+
+    await raw.send({"type": "list_consents", "id": 1, "padding": [[]] * 10_000})
+
+    assert (await raw.expect("consents", "error"))["type"] == "consents"
+
+
+@pytest.mark.parametrize("padding", [0, 10_000], ids=["on the loop", "in a thread"])
+async def test_collections_refuse_no_tool_and_no_value(stack, slow_collections, padding):
+    fields = {name: {"type": "string", "pattern": f"^(?=.*{name}{padding})[a-z0-9]+$"} for name in "abc"}
+    schema = {"type": "object", "properties": fields, "description": "x" * padding}
+    raw = await stack.raw_client(tools=[{"name": "pay", "input_schema": schema}])
+    assert raw.welcome["refused"] == []
+    dispatcher = await stack.dispatcher()
+
+    call_id = await dispatcher.submit("s1", "pay", {name: f"{name}{padding}" for name in fields})
+    await raw.finish(await raw.take(), "paid")
+
+    assert (await dispatcher.wait(call_id)).result == "paid"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_collector_is_left_as_it_was(enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError), Stopwatch(), Stopwatch():
+            raise ZeroDivisionError
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()
