@@ -75,9 +75,10 @@ class Linker:
         self.references: list[tuple[Node, dict[str, Any], str, str]] = []
         self.has_guarded_patterns = self.has_unions = False
         self.compiling = Stopwatch()
-        self.add(root, (), "https://schema.invalid/")
-        for node, schema, keyword, base in self.references:  # The list grows as targets are added.
-            self.link(node, schema, keyword, base)
+        with self.compiling:
+            self.add(root, (), "https://schema.invalid/")
+            for node, schema, keyword, base in self.references:  # The list grows as targets are added.
+                self.link(node, schema, keyword, base)
 
     def add(self, schema: dict[str, Any], path: Path, base: str) -> Node:
         if path in self.nodes:
@@ -145,10 +146,9 @@ class Linker:
                 self.has_guarded_patterns = True
 
     def pattern(self, source: str) -> patterns.Pattern:
-        if self.compiling.seconds > _COMPILE_SECONDS:
+        if self.compiling.so_far() > _COMPILE_SECONDS:
             raise InvalidTool("the schema's patterns take too long to compile")
-        with self.compiling:
-            return patterns.compile_pattern(source)
+        return patterns.compile_pattern(source)
 
     def link(self, node: Node, schema: dict[str, Any], keyword: str, base: str) -> None:
         subject = f"{keyword} {clip(schema[keyword], 100)!a}"

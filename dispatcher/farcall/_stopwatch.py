@@ -20,7 +20,11 @@ class Stopwatch:
             gc.disable()
         self._since = thread_time()
 
+    def so_far(self) -> float:
+        """From inside a block, `seconds` with that block's own."""
+        return self.seconds + thread_time() - self._since
+
     def __exit__(self, *_: object) -> None:
-        self.seconds += thread_time() - self._since
+        self.seconds = self.so_far()
         if self._resumes:
             gc.enable()

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from farcall import _stopwatch
+from farcall import InvalidTool, _schema_graph, _stopwatch
 from farcall._stopwatch import Stopwatch
 
 
@@ -46,6 +46,14 @@ async def test_collections_refuse_no_tool_and_no_value(stack, slow_collections, 
     await raw.finish(await raw.take(), "paid")
 
     assert (await dispatcher.wait(call_id)).result == "paid"
+
+
+def test_all_the_work_of_linking_a_schema_counts_toward_its_limit(monkeypatch):
+    weighed = []  # Each subschema takes a second, and the pattern no time.
+    monkeypatch.setattr(_schema_graph, "_weigh", lambda node, schema: weighed.append(node))
+    monkeypatch.setattr(_stopwatch, "thread_time", lambda: len(weighed))
+    with pytest.raises(InvalidTool, match="take too long to compile"):
+        _schema_graph.Linker({"properties": {"name": {"pattern": "^a$"}}})
 
 
 @pytest.mark.parametrize("enabled", [True, False])
