@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import orjson
 
@@ -21,7 +21,7 @@ _RECHECK_BATCH = 256
 class Waiter:
     """One wait. It hears doorbells from the moment that it is made, since one can overtake a script's reply."""
 
-    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "progress", "reports")
+    __slots__ = ("accepted", "call_id", "ended", "on_progress", "partition", "report", "report_number")
 
     def __init__(self, call_id: str, partition: int, on_progress: OnProgress | None) -> None:
         self.call_id = call_id
@@ -30,25 +30,24 @@ class Waiter:
         self.ended: asyncio.Future[bytes | FarcallError] = asyncio.get_running_loop().create_future()
         self.accepted = False
         """Whether Redis has confirmed the call, so that not finding it means that it was lost."""
-        self.progress: Progress | None = None
-        """The latest report."""
-        self.reports = 0
-        """That report's number."""
+        self.report: dict[str, Any] = {}
+        """The latest report of progress."""
+        self.report_number = 0
 
     def end(self, outcome: bytes | FarcallError) -> None:
         if not self.ended.done():
             self.ended.set_result(outcome)
 
-    def hear(self, report: bytes) -> None:
-        number, progress = orjson.loads(report)
-        if number > self.reports:
-            self.reports, self.progress = number, from_stored(Progress, progress)
+    def hear(self, numbered: bytes) -> None:
+        number, report = orjson.loads(numbered)
+        if number > self.report_number:
+            self.report_number, self.report = number, report
             self.pass_on()
 
     def pass_on(self) -> None:
-        if self.on_progress and self.progress:
+        if self.on_progress and self.report_number:
             try:
-                self.on_progress(self.progress)
+                self.on_progress(from_stored(Progress, self.report))
             except Exception as error:
                 log.error("on_progress_failed", call_id=self.call_id, error=type(error).__name__)
 
