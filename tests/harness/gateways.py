@@ -58,7 +58,7 @@ class GatewayTask:
         self.app = app
         self.gateway = None
         """The `Gateway`, where `Stack.gateway` made it."""
-        self._socket = socket.create_server(("127.0.0.1", port))
+        self._socket = socket.create_server(("127.0.0.1", port or free_port()))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port = self._socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"

@@ -2,20 +2,41 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import socket
 import subprocess
+from collections import deque
 from pathlib import Path
 
 from tests.harness.waiting import PATIENCE, eventually
 
 ROOT = Path(__file__).parents[2]
 
+_PORTS = range(20_000, 32_768)
+"""Below those that the system gives to a socket that asks for any."""
+_claims = deque()
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free until its server starts, or starts again.
+
+    Holding the UDP port of the same number keeps the other test processes from choosing it.
+    """
+    for _ in range(100):
+        port, claim = secrets.choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > 100:
+            _claims.popleft().close()
+        return port
+    raise RuntimeError(f"Found no free port in {_PORTS}.")
 
 
 class Process:
