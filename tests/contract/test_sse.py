@@ -17,7 +17,7 @@ async def open_channel(stack, gateway):
     token = stack.token(scopes=("tools",))
     hello = {"type": "hello", "protocol": 1, "instance": "i" * 16, "token": token}
     response = await (await stack.http(gateway)).post("/v1/sse/open", json=hello)
-    assert frames(response)[0]["type"] == "welcome"
+    assert frames(response)[0]["type"] == "welcome", response.text
     return re.match(r"event: channel\ndata: (.*)", response.text)[1]
 
 
