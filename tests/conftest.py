@@ -1,5 +1,6 @@
 """Fixtures for every test. See tests/harness/__init__.py."""
 
+import gc
 import os
 import shutil
 import signal
@@ -84,6 +85,12 @@ async def any_stack(request, make_stack, backend):
 def program():
     """`program("nginx")` is its path. The test is skipped if it is not on PATH."""
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def pytest_collection_finish():
+    """Collections skip all that was imported. With it one takes seconds, which a gateway here takes for an outage."""
+    gc.collect()
+    gc.freeze()
 
 
 def _fail_if_strict(report):

@@ -24,6 +24,8 @@ def no_collections():
     gc.disable()
     yield
     gc.unfreeze()
+    gc.collect()
+    gc.freeze()  # As conftest.py left it.
     gc.set_threshold(*thresholds)
     gc.enable()
 
