@@ -10,8 +10,8 @@ from farcall.backend import Backend
 from farcall.backend.clients import call_digest
 from farcall.backend.support import check_text
 from farcall_cli._errors import Exit, fail
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, By, Namespace, RedisUrl, Tenant, who
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson, By, who
 from farcall_cli._text import local_time, print_facts, print_json, print_table, visible, visible_json
 
 app = typer.Typer(help="List, show and answer approvals; revoke grants and consent.", no_args_is_help=True)
@@ -37,17 +37,14 @@ _REFUSALS = {
 
 
 @app.command("list")
+@on_deployment
 def list_open(
+    deployment: Deployment,
     session: Annotated[str | None, typer.Option(help="Default: all sessions.")] = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """The oldest 1,000 open approvals."""
-    approvals = with_dispatcher(
-        redis_url, namespace, lambda dispatcher: dispatcher.approvals(session), tenant
-    )
+    approvals = deployment.run(lambda dispatcher: dispatcher.approvals(session))
     if as_json:
         print_json(approvals)
     else:
@@ -58,15 +55,10 @@ def list_open(
 
 
 @app.command()
-def show(
-    approval_id: Id,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def show(deployment: Deployment, approval_id: Id, as_json: AsJson = False) -> None:
     """Exactly what will run if it is approved."""
-    approval = _read(approval_id, tenant, redis_url, namespace)
+    approval = _read(deployment, approval_id)
     if as_json:
         print_json(approval)
     else:
@@ -74,7 +66,9 @@ def show(
 
 
 @app.command()
+@on_deployment
 def approve(
+    deployment: Deployment,
     approval_id: Id,
     digest: Annotated[
         str | None, typer.Option(help="The digest that `show` printed. Without it, you are shown and asked.")
@@ -93,14 +87,11 @@ def approve(
     for_thread: Annotated[
         bool, typer.Option("--for-thread", help="Also allow such calls for the rest of the thread.")
     ] = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Let one call run once, with exactly these arguments."""
     approver = who(by)
     if digest is None:
-        approval = _read(approval_id, tenant, redis_url, namespace)
+        approval = _read(deployment, approval_id)
         _describe(approval)
         if arguments is not None:
             typer.echo(f"to run instead\n{visible(arguments)}")
@@ -109,9 +100,7 @@ def approve(
         if not typer.confirm(f"\nApprove as {visible(approver)}?"):
             fail("Not approved. The approval stays open.")
         digest = approval.digest
-    decision = with_dispatcher(
-        redis_url,
-        namespace,
+    decision = deployment.run(
         lambda dispatcher: dispatcher.decide(
             approval_id,
             approved=True,
@@ -122,63 +111,50 @@ def approve(
             expires_in=expires_in,
             arguments=arguments,
             for_thread=for_thread,
-        ),
-        tenant,
+        )
     )
     _tell(decision, "Approved.")
 
 
 @app.command()
+@on_deployment
 def decline(
+    deployment: Deployment,
     approval_id: Id,
     reason: Annotated[str, typer.Option(help="Goes to the model.")] = "",
     by: By = None,
     roles: Roles = None,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Refuse a call. It ends as `declined`."""
-    approver, digest = who(by), _read(approval_id, tenant, redis_url, namespace).digest
-    decision = with_dispatcher(
-        redis_url,
-        namespace,
+    approver, digest = who(by), _read(deployment, approval_id).digest
+    decision = deployment.run(
         lambda dispatcher: dispatcher.decide(
             approval_id, approved=False, digest=digest, by=approver, roles=roles or (), reason=reason
-        ),
-        tenant,
+        )
     )
     _tell(decision, "Declined.")
 
 
 @app.command()
-def revoke_grant(
-    approval_id: Id,
-    by: By = None,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def revoke_grant(deployment: Deployment, approval_id: Id, by: By = None) -> None:
     """Take back a yes whose call has not started, or one for a whole thread."""
-    decision = with_dispatcher(
-        redis_url, namespace, lambda dispatcher: dispatcher.revoke_grant(approval_id, by=who(by)), tenant
-    )
+    decision = deployment.run(lambda dispatcher: dispatcher.revoke_grant(approval_id, by=who(by)))
     _require(decision)
     ended = decision.reason == "grant_revoked"
     typer.echo("Revoked. The call will not run." if ended else "Revoked. Later calls in the thread will ask.")
 
 
 @app.command()
+@on_deployment
 def thread_grants(
+    deployment: Deployment,
     session: Annotated[str, typer.Argument(help="The session's id.")],
     thread: Annotated[str | None, typer.Option(help="Default: all threads.")] = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """What is allowed for the rest of a thread."""
-    grants = with_dispatcher(redis_url, namespace, lambda d: d.thread_grants(session, thread=thread), tenant)
+    grants = deployment.run(lambda d: d.thread_grants(session, thread=thread))
     if as_json:
         print_json(grants)
     else:
@@ -188,15 +164,10 @@ def thread_grants(
 
 
 @app.command()
-def consents(
-    user: User,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def consents(deployment: Deployment, user: User, as_json: AsJson = False) -> None:
     """The categories that a user allows without being asked."""
-    allowed = with_dispatcher(redis_url, namespace, lambda dispatcher: dispatcher.consents(user), tenant)
+    allowed = deployment.run(lambda dispatcher: dispatcher.consents(user))
     if as_json:
         print_json(allowed)
     else:
@@ -205,12 +176,11 @@ def consents(
 
 
 @app.command()
+@on_deployment
 def revoke_consent(
+    deployment: Deployment,
     user: User,
     category: Annotated[str | None, typer.Argument(help="Default: all.")] = None,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Withdraw consent, whether remembered or given to a call that has not started."""
 
@@ -219,14 +189,14 @@ def revoke_consent(
         await dispatcher.revoke_consent(user, category)
         return before - {each.category for each in await dispatcher.consents(user)}
 
-    forgotten = ", ".join(sorted(with_dispatcher(redis_url, namespace, work, tenant)))
+    forgotten = ", ".join(sorted(deployment.run(work)))
     typer.echo(visible(f"Revoked: {forgotten}." if forgotten else f"{user} had no such remembered consent."))
 
 
-def _read(approval_id: str, tenant: str | None, redis_url: str | None, namespace: str | None) -> Approval:
+def _read(deployment: Deployment, approval_id: str) -> Approval:
     """An open approval, whose digest has been checked to cover what is shown of it."""
     check_text("ID", approval_id)
-    approval = with_dispatcher(redis_url, namespace, lambda d: Backend(d).approval(approval_id), tenant)
+    approval = deployment.run(lambda d: Backend(d).approval(approval_id))
     if approval is None:
         fail(f"No approval {approval_id} is open. It may have been answered, or have expired.")
     signed = {"session", "call_id", "tool", "effect", "resources", "purpose", "client", "arguments", "nonce"}

@@ -10,14 +10,16 @@ import typer
 from farcall import Dispatcher, FarcallError, Outcome, Progress, Started, Status
 from farcall.backend.support import Arguments, CallOptions
 from farcall_cli._errors import Exit, fail, note
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, Namespace, RedisUrl, Tenant
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson
 from farcall_cli._text import print_json, print_table, visible_json
 
 _APPROVAL_POLL_INTERVAL = 0.5
 
 
+@on_deployment
 def call(
+    deployment: Deployment,
     session: Annotated[str, typer.Argument(help="The session's id.")],
     tool: Annotated[str | None, typer.Argument(help="Without one, list the session's tools.")] = None,
     arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read it from stdin.")] = "{}",
@@ -34,9 +36,6 @@ def call(
         str | None, typer.Option(help="For whom it runs: only this user's clients may run it.")
     ] = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Call a tool, and print its result. Ctrl-C cancels the call.
 
@@ -64,7 +63,7 @@ def call(
             return None
         return await _call(dispatcher, session, tool, given, options)
 
-    if outcome := with_dispatcher(redis_url, namespace, work, tenant):
+    if outcome := deployment.run(work):
         _report(outcome, as_json)
 
 

@@ -9,15 +9,7 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
-from farcall import (
-    Dispatcher,
-    FarcallError,
-    IncompatibleStore,
-    Overloaded,
-    Settings,
-    Unavailable,
-    UnsafeRedis,
-)
+from farcall import Dispatcher, FarcallError, Overloaded, Settings, Unavailable, UnsafeRedis
 from farcall.backend import Backend
 from farcall.backend.ops import FORMAT, MAKE_ROOM, Finding
 from farcall_cli._errors import Exit, bad_settings, fail
@@ -83,8 +75,6 @@ async def _examine(store: Settings, given_secret: str | None, url: str | None) -
                 unread = any(each.code == "bad_setting" for each in about_tokens)
                 fix = "Correct each bad setting first." if unread else "Set FARCALL_SECRET."
                 findings.append(Finding("no_round_trip", "error", f"The round trip has no token. {fix}"))
-    except IncompatibleStore as error:
-        findings.append(Finding("incompatible_store", "error", str(error)))
     except UnsafeRedis as error:
         findings.append(Finding("evicts", "error", str(error)))
     except Overloaded as error:

@@ -9,8 +9,8 @@ from farcall.backend import Backend
 from farcall.backend.ops import Page, Session
 from farcall.backend.support import scoped
 from farcall_cli._errors import Exit, fail, note
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, By, Namespace, RedisUrl, Tenant, who
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson, By, Namespace, RedisUrl, who
 from farcall_cli._text import local_time, print_facts, print_json, print_table, visible, visible_json
 from farcall_cli.commands.ops_budgets import budgets
 from farcall_cli.commands.ops_events import events, export
@@ -39,15 +39,10 @@ SessionId = Annotated[str, typer.Argument(help="The session's id.")]
 
 
 @app.command()
-def show(
-    call_id: CallId,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def show(deployment: Deployment, call_id: CallId, as_json: AsJson = False) -> None:
     """One call: why it waits or how it ended, its receipt and its timeline."""
-    report = with_dispatcher(redis_url, namespace, lambda d: Backend(d).ops.report(call_id), tenant)
+    report = deployment.run(lambda d: Backend(d).ops.report(call_id))
     if as_json:
         print_json(report)
         return
@@ -89,14 +84,13 @@ def _step(event: Event, began_ms: int) -> tuple[str, ...]:
 
 
 @app.command()
+@on_deployment
 def sessions(
+    deployment: Deployment,
     session: Annotated[str | None, typer.Argument(help="Only this one.")] = None,
     limit: Limit = 200,
     cursor: Cursor = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Sessions that have clients, open calls or open runs, with the clients' tools."""
 
@@ -107,7 +101,7 @@ def sessions(
         one = await ops.session(session)
         return Page([one], None, 1) if one.known else Page([], None, 0)
 
-    page = with_dispatcher(redis_url, namespace, read, tenant)
+    page = deployment.run(read)
     if as_json:
         print_json(page.items)
     else:
@@ -126,7 +120,7 @@ def sessions(
 @app.command()
 def processes(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Namespace = None) -> None:
     """Gateways, workers, and hosts of guarded functions."""
-    found = with_dispatcher(redis_url, namespace, lambda d: Backend(d).ops.processes())
+    found = Deployment(None, redis_url, namespace).run(lambda d: Backend(d).ops.processes())
     rows = [
         *(("gateway", each.id, f"{each.clients} clients") for each in found.gateways),
         *(("worker", each.id, " ".join(each.agents)) for each in found.workers),
@@ -139,14 +133,8 @@ def processes(as_json: AsJson = False, redis_url: RedisUrl = None, namespace: Na
 
 
 @app.command()
-def cancel(
-    call_id: CallId,
-    by: By = None,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def cancel(deployment: Deployment, call_id: CallId, by: By = None, as_json: AsJson = False) -> None:
     """End a call that has not started, or ask a running one to stop."""
 
     async def work(dispatcher: Dispatcher) -> tuple[bool, str | None]:
@@ -155,7 +143,7 @@ def cancel(
         state = (await Backend(dispatcher).ops.report(call_id)).call.state
         return cancelled, state if state in tuple(Status) else None
 
-    cancelled, status = with_dispatcher(redis_url, namespace, work, tenant)
+    cancelled, status = deployment.run(work)
     if as_json:
         print_json({"cancelled": cancelled, "status": status})
     elif cancelled:
@@ -165,54 +153,36 @@ def cancel(
 
 
 @app.command()
+@on_deployment
 def revoke_tokens(
+    deployment: Deployment,
     user: Annotated[str | None, typer.Option(help="Revoke this user's, in every session.")] = None,
     session: Annotated[str | None, typer.Option(help="Revoke this session's, of every user.")] = None,
     by: By = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Refuse all tokens issued so far, and close their connections. Calls and runs go on."""
     if (user is None) == (session is None):
         fail("Give either --user or --session.", Exit.USAGE)
-    with_dispatcher(
-        redis_url, namespace, lambda d: d.revoke_tokens(user=user, session=session, by=who(by)), tenant
-    )
+    deployment.run(lambda d: d.revoke_tokens(user=user, session=session, by=who(by)))
     subject, name = ("session", session) if user is None else ("user", user)
     told = f"Revoked the tokens of the {subject} {visible(str(name))}."
     typer.echo(visible_json({"revoked": {subject: name}}) if as_json else told)
 
 
 @app.command()
-def disconnect(
-    session: SessionId,
-    by: By = None,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def disconnect(deployment: Deployment, session: SessionId, by: By = None, as_json: AsJson = False) -> None:
     """End a session's open calls and runs, send its clients away, and revoke its tokens."""
-    with_dispatcher(redis_url, namespace, lambda d: d.disconnect(session, by=who(by)), tenant)
+    deployment.run(lambda d: d.disconnect(session, by=who(by)))
     typer.echo(visible_json({"disconnected": session}) if as_json else f"Disconnected {session}.")
 
 
 @app.command()
+@on_deployment
 def erase(
-    session: SessionId,
-    yes: Yes = False,
-    by: By = None,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
+    deployment: Deployment, session: SessionId, yes: Yes = False, by: By = None, as_json: AsJson = False
 ) -> None:
     """Disconnect a session and remove its content. Idempotency keys and audit events stay."""
     confirm_erasing(session, yes)
-    tell_erased(
-        session,
-        with_dispatcher(redis_url, namespace, lambda d: d.erase(session, by=who(by)), tenant),
-        as_json,
-    )
+    tell_erased(session, deployment.run(lambda d: d.erase(session, by=who(by))), as_json)

@@ -7,21 +7,20 @@ import typer
 from farcall import Budget, Dispatcher
 from farcall.backend.support import duration_in_words, scoped
 from farcall_cli._errors import Exit, fail, note
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, Namespace, RedisUrl, Tenant
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson
 from farcall_cli._text import local_time, print_json, print_table
 
 _HEAD = ("BY", "OWNER", "RULE", "COUNTS", "USED", "MAX", "PER", "SOME FREES AT")
 
 
+@on_deployment
 def budgets(
+    deployment: Deployment,
     session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
     user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")] = 200,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """What sessions, users and tenants have used under the rules' limits."""
     if session is not None and user is not None:
@@ -41,7 +40,7 @@ def budgets(
                 break
         return found, bool(cursor)
 
-    found, more = with_dispatcher(redis_url, namespace, read, tenant)
+    found, more = deployment.run(read)
     if as_json:
         print_json(found)
     else:

@@ -10,8 +10,8 @@ import typer
 from farcall import Dispatcher, Event, EventPage
 from farcall.backend import Backend
 from farcall_cli._errors import Exit, fail, note
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, Namespace, RedisUrl, Tenant
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson
 from farcall_cli._text import local_time, visible, visible_json
 
 _PAGE = 2000
@@ -28,14 +28,13 @@ Where = Annotated[
 Since = Annotated[float | None, typer.Option(min=0, max=1e9, metavar="SECONDS", help="Begin this long ago.")]
 
 
+@on_deployment
 def events(
+    deployment: Deployment,
     where: Where = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new ones.")] = False,
     since: Since = 60,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Print recent events, one to a line."""
     wanted = _conditions(where)
@@ -48,17 +47,16 @@ def events(
                 note(_GAP)
             print_lines(map(as_json_line if as_json else as_line, _matching(page, wanted)))
 
-    with_dispatcher(redis_url, namespace, work, tenant)
+    deployment.run(work)
 
 
+@on_deployment
 def export(
+    deployment: Deployment,
     where: Where = None,
     since: Since = None,
     cursor: Annotated[str | None, typer.Option(help="Go on from where an earlier export ended.")] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Print the audit trail as JSON Lines. The cursor for the next export goes to stderr."""
     wanted = _conditions(where)
@@ -73,7 +71,7 @@ def export(
         note(f"cursor {position}")
         return gap
 
-    if with_dispatcher(redis_url, namespace, work, tenant):
+    if deployment.run(work):
         fail(_GAP)
 
 

@@ -10,8 +10,8 @@ from farcall.backend import Backend
 from farcall.backend.ops import Operations, Page, Search
 from farcall.backend.support import scoped
 from farcall_cli._errors import Exit, fail, note
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, Namespace, RedisUrl, Tenant
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson
 from farcall_cli._text import print_json, print_table
 from farcall_cli.commands.ops_events import as_json_line, as_line, print_lines
 
@@ -62,18 +62,14 @@ def _command(
     row: Callable[[Item], Sequence[str]],
 ) -> Callable[..., None]:
     def command(
+        deployment: Deployment,
         where: Where = None,
         limit: Limit = 200,
         cursor: Cursor = None,
         as_json: AsJson = False,
-        tenant: Tenant = None,
-        redis_url: RedisUrl = None,
-        namespace: Namespace = None,
     ) -> None:
         sought = _search(where, "state")
-        page = with_dispatcher(
-            redis_url, namespace, lambda d: read(Backend(d).ops, sought, cursor, limit), tenant
-        )
+        page = deployment.run(lambda d: read(Backend(d).ops, sought, cursor, limit))
         if as_json:
             print_json(page.items)
         else:
@@ -82,7 +78,7 @@ def _command(
         note_the_rest(page)
 
     command.__doc__ = summary
-    return command
+    return on_deployment(command)
 
 
 OPEN_LISTS = {
@@ -107,14 +103,13 @@ OPEN_LISTS = {
 }
 
 
+@on_deployment
 def search(
+    deployment: Deployment,
     where: Where = None,
     limit: Limit = 200,
     cursor: Cursor = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Find events in the whole audit trail, newest first, by its index."""
     sought = _search(where, "state", "type")
@@ -132,4 +127,4 @@ def search(
         elif left == limit:
             note("No event matches.")
 
-    with_dispatcher(redis_url, namespace, work, tenant)
+    deployment.run(work)

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from farcall import Dispatcher, TenantLimits
 from farcall_cli._errors import Exit, fail
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, By, Namespace, RedisUrl, Tenant, who
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson, By, Namespace, RedisUrl, who
 from farcall_cli._text import print_json, print_table, visible, visible_json
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
@@ -32,33 +32,23 @@ def tell_erased(what: str, erased: int, as_json: bool) -> None:
     typer.echo(visible_json({"erased_calls": erased}) if as_json else told)
 
 
-def user_sessions(
-    user: UserId,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
-) -> None:
+@on_deployment
+def user_sessions(deployment: Deployment, user: UserId, as_json: AsJson = False) -> None:
     """The sessions that a user has been in, latest first."""
-    found = with_dispatcher(redis_url, namespace, lambda d: d.sessions(user), tenant)
+    found = deployment.run(lambda d: d.sessions(user))
     if as_json:
         print_json(found)
     else:
         print_table([(each,) for each in found], head=("SESSION",), if_empty="The user has no session.")
 
 
+@on_deployment
 def erase_user(
-    user: UserId,
-    yes: Yes = False,
-    by: By = None,
-    as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
+    deployment: Deployment, user: UserId, yes: Yes = False, by: By = None, as_json: AsJson = False
 ) -> None:
     """Revoke a user's tokens and consents, and erase all their sessions, shared ones too."""
     confirm_erasing(what := f"the user {user}", yes)
-    erased = with_dispatcher(redis_url, namespace, lambda d: d.erase_user(user, by=who(by)), tenant)
+    erased = deployment.run(lambda d: d.erase_user(user, by=who(by)))
     tell_erased(what, erased, as_json)
 
 
@@ -72,9 +62,8 @@ def erase_tenant(
 ) -> None:
     """Revoke a tenant's tokens, and erase its sessions, consents, policy and limits."""
     confirm_erasing(what := f"the tenant {tenant}", yes)
-    tell_erased(
-        what, with_dispatcher(redis_url, namespace, lambda d: d.erase_tenant(by=who(by)), tenant), as_json
-    )
+    erased = Deployment(tenant, redis_url, namespace).run(lambda d: d.erase_tenant(by=who(by)))
+    tell_erased(what, erased, as_json)
 
 
 def limits(
@@ -105,7 +94,7 @@ def limits(
             await dispatcher.set_limits(now, by=who(by))
         return now
 
-    found = with_dispatcher(redis_url, namespace, work, tenant).model_dump()
+    found = Deployment(tenant, redis_url, namespace).run(work).model_dump()
     if as_json:
         print_json(found)
     else:
@@ -122,7 +111,7 @@ def usage(
 ) -> None:
     """Calls, runs and tokens, by tenant and day."""
     days = [each.date() if each else None for each in (first, last)]
-    found = with_dispatcher(redis_url, namespace, lambda d: d.usage(*days), tenant)
+    found = Deployment(tenant, redis_url, namespace).run(lambda d: d.usage(*days))
     if as_json:
         print_json(found)
     else:

@@ -23,8 +23,8 @@ from farcall.backend.support import (
     visible,
 )
 from farcall_cli._errors import Exit, fail
-from farcall_cli._operator import with_dispatcher
-from farcall_cli._options import AsJson, By, Namespace, RedisUrl, Tenant, who
+from farcall_cli._operator import Deployment, on_deployment
+from farcall_cli._options import AsJson, By, who
 from farcall_cli._text import local_time, print_json, print_table
 from farcall_cli.commands.policy_testing import run_cases, show_changes
 
@@ -63,7 +63,9 @@ def check(files: Files) -> None:
 
 
 @app.command()
+@on_deployment
 def test(
+    deployment: Deployment,
     files: Files,
     cases: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Calls, and what each should get. Repeatable.")
@@ -72,14 +74,11 @@ def test(
         bool, typer.Option("--audit", help="Show which decisions in the audit trail would change.")
     ] = False,
     last: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many calls --audit replays.")] = 10_000,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Try the files on cases, which needs no Redis, or on the audit trail. Nothing is applied."""
     if not (cases or audit):
         fail("Give --cases FILE or --audit.", Exit.USAGE)
-    if cases and tenant:
+    if cases and deployment.tenant:
         fail("--tenant is for --audit. A case names its own `tenant` and `tenant_policy`.", Exit.USAGE)
     policy = _load(files)
     try:
@@ -87,13 +86,15 @@ def test(
     except InvalidPolicy as error:
         _fail(str(error))
     if audit:
-        with_dispatcher(redis_url, namespace, lambda d: show_changes(d, policy, last), tenant)
+        deployment.run(lambda d: show_changes(d, policy, last))
     if not passed:
         raise typer.Exit(Exit.REFUSED)
 
 
 @app.command()
+@on_deployment
 def apply(
+    deployment: Deployment,
     files: Files,
     replace: Annotated[
         bool, typer.Option(help="With --no-replace, fail if another policy is in force.")
@@ -103,50 +104,41 @@ def apply(
         typer.Option(min=0, metavar="VERSION", help="Fail unless this one is in force. 0 for none."),
     ] = None,
     by: By = None,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Check the files, and put them in force in place of the current policy, or of a tenant's own."""
     policy = _load(files, "\nNothing was applied; the policy in force stays.")
-    if not replace and (in_force := with_dispatcher(redis_url, namespace, Dispatcher.policy, tenant)):
+    if not replace and (in_force := deployment.run(Dispatcher.policy)):
         if in_force[1].document != policy.document:
             _fail(f"Policy version {in_force[0]} differs, and stays. To replace it, leave out --no-replace.")
         typer.echo(f"Policy version {in_force[0]} is already this one.")
         return
     expected, author = replaces if replace else 0, by and who(by)
-    version = with_dispatcher(
-        redis_url, namespace, lambda d: d.apply_policy(policy, by=author, replaces=expected), tenant
-    )
+    version = deployment.run(lambda d: d.apply_policy(policy, by=author, replaces=expected))
     typer.echo(f"Applied policy version {version}: {_summary(policy)}.")
 
 
 @app.command()
+@on_deployment
 def show(
+    deployment: Deployment,
     expand: Annotated[bool, typer.Option("--expand", help="Write its presets out as rules.")] = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Print the policy in force, as JSON that `apply` accepts. Its version goes to stderr."""
-    in_force = with_dispatcher(redis_url, namespace, Dispatcher.policy, tenant)
+    in_force = deployment.run(Dispatcher.policy)
+    if in_force is None and deployment.tenant:
+        _fail(f"{deployment.tenant} has no policy of its own.")
     if in_force is None:
-        _fail(
-            f"{tenant} has no policy of its own."
-            if tenant
-            else NO_POLICY.evaluate(CallRequest("", "")).message
-        )
+        _fail(NO_POLICY.evaluate(CallRequest("", "")).message)
     version, policy = in_force
     typer.echo(f"Policy version {version}: {_summary(policy)}.", err=True)
     typer.echo(json.dumps(json.loads((expanded(policy) if expand else policy).document), indent=2))
 
 
 @app.command()
-def history(
-    as_json: AsJson = False, tenant: Tenant = None, redis_url: RedisUrl = None, namespace: Namespace = None
-) -> None:
+@on_deployment
+def history(deployment: Deployment, as_json: AsJson = False) -> None:
     """The newest 50 versions, with who applied each and when. With --json, also the policies."""
-    versions = with_dispatcher(redis_url, namespace, Dispatcher.policy_history, tenant)
+    versions = deployment.run(Dispatcher.policy_history)
     if as_json:
         print_json(
             [
@@ -162,7 +154,9 @@ def history(
 
 
 @app.command()
+@on_deployment
 def explain(
+    deployment: Deployment,
     tool: Annotated[str, typer.Argument(help="The tool's name.")],
     file: Annotated[
         list[Path] | None, typer.Option("--file", "-f", help="Default: the policy in force.")
@@ -201,18 +195,15 @@ def explain(
         list[str] | None, typer.Option(help="What the user wrote in it. Repeatable.")
     ] = None,
     as_json: AsJson = False,
-    tenant: Tenant = None,
-    redis_url: RedisUrl = None,
-    namespace: Namespace = None,
 ) -> None:
     """Say which rule decides a call, and why. Nothing runs, and Python authorizers are not asked."""
-    own = None
+    own, tenant = None, deployment.tenant
     if file:
         policy = _load(file)
     else:
-        in_force = with_dispatcher(redis_url, namespace, Dispatcher.policy)
+        in_force = Deployment(None, deployment.redis_url, deployment.namespace).run(Dispatcher.policy)
         policy = in_force[1] if in_force else NO_POLICY
-        if tenant and (in_force := with_dispatcher(redis_url, namespace, Dispatcher.policy, tenant)):
+        if tenant and (in_force := deployment.run(Dispatcher.policy)):
             own = tightening(in_force[1].document)
     size, depth = (Settings.model_fields[name].default for name in ("argument_bytes", "depth"))
     try:
@@ -242,9 +233,7 @@ def explain(
         typer.echo("note: the session's labels and client were not looked up. Add --lookup.", err=True)
     elif session:
         given = request
-        request, runs_on = with_dispatcher(
-            redis_url, namespace, lambda d: Backend(d).ops.with_session(given), tenant
-        )
+        request, runs_on = deployment.run(lambda d: Backend(d).ops.with_session(given))
         if not runs_on:
             typer.echo(f"note: no client of the session {session} offers this tool.", err=True)
     try:
