@@ -2,5 +2,3 @@
 
 from farcall.approvals.listing import Approver, Scan, Standing
 from farcall.model.records import ApprovalRecord
-
-__all__ = ["ApprovalRecord", "Approver", "Scan", "Standing"]

@@ -9,19 +9,3 @@ from farcall.model import wire
 from farcall.model.digest import call_digest
 from farcall.model.wire import ApprovalOpened, Failure, OpenApprovals, WireAttachment
 from farcall.sessions.views import View
-
-__all__ = [
-    "Alias",
-    "ApprovalOpened",
-    "ClientIdentity",
-    "Failure",
-    "Handed",
-    "OpenApprovals",
-    "RequestClient",
-    "StillOpen",
-    "View",
-    "WireAttachment",
-    "call_digest",
-    "failed_wait",
-    "wire",
-]

@@ -6,24 +6,3 @@ from farcall.adapters._portable import Definition
 from farcall.adapters._pydantic_models import clients_of, how_it_ended, tool_definition
 from farcall.adapters._refusals import log_refusal, refusal_note, refused_tool, too_many_tools
 from farcall.adapters._tap import listening, tap
-
-__all__ = [
-    "CUT_SHORT",
-    "Definition",
-    "Ending",
-    "Written",
-    "clients_of",
-    "fitted",
-    "how_it_ended",
-    "images_over_limit",
-    "listening",
-    "log_refusal",
-    "malformed",
-    "parse",
-    "quoted",
-    "refusal_note",
-    "refused_tool",
-    "tap",
-    "too_many_tools",
-    "tool_definition",
-]

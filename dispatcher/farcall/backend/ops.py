@@ -72,13 +72,12 @@ class Operations:
     """With `session`, a method sees that session alone. Without, it sees the tenant, or with none, every tenant."""
 
     def __init__(self, parts: Parts, tenant: str | None) -> None:
-        self._store, self._views, self._grants, self._calls = (
-            parts.store,
-            parts.views,
-            parts.grants,
-            parts.calls,
-        )
-        self._sessions, self._chat = parts.sessions, Chat(parts.store, parts.watchers, tenant)
+        self._store = parts.store
+        self._views = parts.views
+        self._grants = parts.grants
+        self._calls = parts.calls
+        self._sessions = parts.sessions
+        self._chat = Chat(parts.store, parts.watchers, tenant)
         self._tenant = tenant
 
     def _within(self, session: str | None) -> str:

@@ -25,53 +25,6 @@ from farcall.schemas.graph import subschemas
 from farcall.store.keys import check_session
 from farcall.store.redis.url import Location, locate
 
-__all__ = [
-    "BURST",
-    "MAX_TIMEOUT",
-    "NO_POLICY",
-    "PAUSE_AT",
-    "REASONS",
-    "TOOL_NAME",
-    "Allowances",
-    "Arguments",
-    "BadValue",
-    "Cache",
-    "CallOptions",
-    "Location",
-    "Seconds",
-    "Stopwatch",
-    "authorizers_of",
-    "catalogue_of",
-    "check_session",
-    "check_tenant",
-    "check_text",
-    "clip",
-    "duration_in_words",
-    "edit_for_model",
-    "expanded",
-    "freeze",
-    "has_more_values",
-    "is_terminating",
-    "limit_in_words",
-    "locate",
-    "milliseconds",
-    "missing",
-    "model_names",
-    "most_values",
-    "problem_for_model",
-    "read_float",
-    "read_json",
-    "require",
-    "scoped",
-    "split",
-    "subschemas",
-    "tightening",
-    "too_deep",
-    "visible",
-    "watch_for_sigterm",
-    "whole",
-]
-
 
 def catalogue_of(policy: Policy) -> Mapping[str, CatalogueEntry]:
     return policy._catalogue

@@ -2,5 +2,3 @@
 
 from farcall.webhooks.messages import URGENT, Message, WebhookType
 from farcall.webhooks.outbox import Failure
-
-__all__ = ["URGENT", "Failure", "Message", "WebhookType"]

@@ -24,38 +24,3 @@ from farcall.runs.leases import Entry, HeldRun
 from farcall.runs.past_calls import PastCall
 from farcall.store.keys import queue_key
 from farcall.store.redis.discovery import Sentinels
-
-__all__ = [
-    "ANY_TOOL",
-    "CODE_BYTES",
-    "DEFAULT_AGENT",
-    "MOST_FILES",
-    "REREAD_INTERVAL",
-    "ClientCall",
-    "Ended",
-    "Ending",
-    "Entry",
-    "Fenced",
-    "HeldExecution",
-    "HeldRun",
-    "NoWorker",
-    "OpenCall",
-    "OwnTool",
-    "Owner",
-    "PastCall",
-    "Script",
-    "Sentinels",
-    "Service",
-    "Stored",
-    "Trace",
-    "account_of",
-    "check_agent",
-    "check_thread",
-    "discovery",
-    "not_made",
-    "path_of",
-    "queue_key",
-    "reachable",
-    "repeat_digest",
-    "typescript",
-]
