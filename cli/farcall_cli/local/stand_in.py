@@ -54,5 +54,5 @@ class StandIn:
         await self._serving.aclose()
 
     async def _is_replaced(self) -> bool:
-        workers = (await self._backend.ops.processes()).workers
+        workers = await self._backend.ops.workers()
         return any(DEFAULT_AGENT in each.agents and _MARK not in each.agents for each in workers)

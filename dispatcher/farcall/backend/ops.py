@@ -176,6 +176,9 @@ class Operations:
     async def processes(self) -> Processes:
         return await census.processes(self._store, self._views)
 
+    async def workers(self) -> list[census.WorkerProcess]:
+        return await census.workers(self._store)
+
     async def count_approvals(self, session: str | None) -> int:
         return await self._grants.count(self._within(session))
 

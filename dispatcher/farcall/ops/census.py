@@ -145,16 +145,18 @@ async def processes(store: Store, views: Views) -> Processes:
         clients = sum(max(0, count - hosted[name]) for count in counts)
         if clients or not hosted[name]:
             gateways.append(GatewayProcess(name, clients, max(0, now - heartbeat)))
-    serving = defaultdict(list)
+    return Processes(
+        gateways, await workers(store), [HostProcess(each.id, sorted(each.tools)) for each in hosts]
+    )
+
+
+async def workers(store: Store) -> list[WorkerProcess]:
+    now, serving = await now_ms(store), defaultdict(list)
     for agent in await store.command(0, "ZRANGEBYSCORE", store.layout.key("agents", 0), now, "+inf"):
         key = store.layout.key("workers", 0, agent=agent.decode())
         for worker in await store.command(0, "ZRANGEBYSCORE", key, now, "+inf"):
             serving[worker.decode()].append(agent.decode())
-    return Processes(
-        gateways,
-        [WorkerProcess(name, sorted(agents)) for name, agents in sorted(serving.items())],
-        [HostProcess(each.id, sorted(each.tools)) for each in hosts],
-    )
+    return [WorkerProcess(name, sorted(agents)) for name, agents in sorted(serving.items())]
 
 
 async def recent_cursor(
