@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from farcall import Approval, Decision, InvalidRequest, RememberedConsent, ThreadGrant
 from farcall.backend.support import split
@@ -15,6 +15,7 @@ from farcall_gateway.http.errors import ERRORS
 from farcall_gateway.http.requests import (
     Admitted,
     Shared,
+    StrictBody,
     Who,
     call_body_bytes,
     call_body_values,
@@ -29,9 +30,7 @@ _REFUSED: dict[int | str, dict[str, Any]] = {
 }
 
 
-class NewAnswer(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class NewAnswer(StrictBody):
     approved: bool
     digest: str
     reason: str = ""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from farcall import (
     Consent,
@@ -31,6 +31,7 @@ from farcall_gateway.auth.identity import require
 from farcall_gateway.http.errors import ERRORS
 from farcall_gateway.http.requests import (
     Shared,
+    StrictBody,
     Who,
     call_body_bytes,
     call_body_values,
@@ -53,9 +54,7 @@ _WAITING_FOR: dict[str, WaitingFor] = {
 }
 
 
-class NewCall(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class NewCall(StrictBody):
     tool: str
     arguments: Any = Field(default=None, description="An object, or the text that a model wrote.")
     key: str | None = Field(default=None, description="Makes it safe to repeat. Or send `Idempotency-Key`.")
@@ -81,15 +80,11 @@ class NewCall(BaseModel):
     wait: float = Field(default=30, ge=0, le=_LONGEST_WAIT, description="Seconds to wait for the outcome.")
 
 
-class CallKey(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class CallKey(StrictBody):
     key: str
 
 
-class NewLabel(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class NewLabel(StrictBody):
     name: str
     thread: str | None = Field(
         default=None, description="Null for all threads, and empty for the default one."

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, Field, WithJsonSchema
 
 from farcall import MessagePage, Run, ThreadPage
 from farcall.backend.clients import WireAttachment
@@ -12,7 +12,7 @@ from farcall.backend.support import most_values
 from farcall.backend.work import DEFAULT_AGENT
 from farcall_gateway.auth.identity import require
 from farcall_gateway.http.errors import ERRORS
-from farcall_gateway.http.requests import Shared, Who, read_model, takes
+from farcall_gateway.http.requests import Shared, StrictBody, Who, read_model, takes
 
 router = APIRouter(prefix="/v1/sessions/{session}", tags=["chat"], responses=ERRORS)
 
@@ -25,9 +25,7 @@ _INERT = {
 _File = Annotated[WireAttachment, WithJsonSchema(WireAttachment.model_json_schema())]
 
 
-class NewMessage(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class NewMessage(StrictBody):
     text: str
     agent: str = DEFAULT_AGENT
     key: str | None = Field(default=None, description="Makes it safe to repeat. Or send `Idempotency-Key`.")
@@ -42,9 +40,7 @@ class NewMessage(BaseModel):
     )
 
 
-class Regeneration(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class Regeneration(StrictBody):
     thread: str | None = None
     message_id: str | None = Field(default=None, description="A message of that turn. By default the last.")
     agent: str | None = Field(default=None, description="By default, the one that answered.")
@@ -53,9 +49,7 @@ class Regeneration(BaseModel):
     client: str | None = None
 
 
-class Title(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class Title(StrictBody):
     title: str
 
 

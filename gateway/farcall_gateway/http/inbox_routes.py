@@ -77,7 +77,7 @@ async def read_inbox(
 
     async def scan() -> Scan:
         if who.approval is not None:
-            return Scan.of(await _visible(services, access, who.approval))
+            return Scan.of(await _visible(access, who.approval))
         found = await backend.approvals.scan(backend.within(who.session), approver, cursor, limit)
         services.limits.allowances.charge(payer(who), found.cost)
         return found
@@ -107,7 +107,7 @@ async def read_approval(
     """An approval, or once it has closed, who decided and how its call stands. Never the call's result."""
 
     async def read() -> Standing:
-        record = await _visible(services, access, approval_id)
+        record = await _visible(access, approval_id)
         if not (record and (standing := await services.backend.approvals.standing(record))):
             raise UnknownApproval
         return standing
@@ -118,7 +118,7 @@ async def read_approval(
     return _json(services, who, ApprovalReport(**dict(changed), approval=approval))
 
 
-async def _visible(services: Services, access: Access, approval_id: str) -> ApprovalRecord | None:
+async def _visible(access: Access, approval_id: str) -> ApprovalRecord | None:
     """Whoever was sent a link is told why they cannot answer. Anyone else learns nothing."""
     who = access.identity
     approver = approver_of(who, approval_id)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import orjson
 from fastapi import APIRouter, Depends, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from farcall import BudgetPage, Decision, Event
 from farcall.backend.ops import (
@@ -28,7 +28,7 @@ from farcall_gateway.auth.identity import Forbidden, require, require_deployment
 from farcall_gateway.http.approval_routes import Approvals, NewAnswer, take_answer
 from farcall_gateway.http.call_routes import Cancellation
 from farcall_gateway.http.errors import ERRORS
-from farcall_gateway.http.requests import Admitted, Shared, Who, read_model, takes
+from farcall_gateway.http.requests import Admitted, Shared, StrictBody, Who, read_model, takes
 
 _RECENT_SECONDS = 900
 _RECENT_PER_PARTITION = 1000
@@ -148,10 +148,8 @@ class FoundEvents(Paged):
     now_ms: int = Field(description="When the search began.")
 
 
-class Revocation(BaseModel):
+class Revocation(StrictBody):
     """Give one of the two."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     user: str | None = None
     session: str | None = None

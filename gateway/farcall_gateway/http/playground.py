@@ -34,7 +34,7 @@ async def _only_this_machine(request: Request) -> None:
         raise Forbidden("The playground answers only this machine, at localhost or 127.0.0.1.")
 
 
-def add_playground(app: FastAPI, secret: str, *, session: str = SESSION, user: str = USER) -> None:
+def add_playground(app: FastAPI, secret: str) -> None:
     """Serve the playground at `/playground` of a gateway's app. For development only."""
     routes = APIRouter(dependencies=[Depends(_only_this_machine)], include_in_schema=False)
 
@@ -52,10 +52,10 @@ def add_playground(app: FastAPI, secret: str, *, session: str = SESSION, user: s
         # Not the gateway's list of origins: being allowed to connect is not being allowed to sign in.
         if request.headers.get("origin") != f"{request.url.scheme}://{request.headers['host']}":
             raise Forbidden("Only the playground's own page gets a token here.")
-        mint = partial(mint_token, secret, session=session, expires_in=600)
+        mint = partial(mint_token, secret, session=SESSION, expires_in=600)
         tokens = {
-            "session": session,
-            "page": mint(user=user, scopes=("tools", "approve", "chat")),
+            "session": SESSION,
+            "page": mint(user=USER, scopes=("tools", "approve", "chat")),
             "agent": mint(user="agent", scopes=("call",)),
         }
         return JSONResponse(tokens, headers={"Cache-Control": "no-store"})

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
@@ -27,6 +27,12 @@ UNBUFFERED = {"cache-control": "no-store, no-transform", "x-accel-buffering": "n
 
 _BYTES_PER_FRAME = 4096
 _PARSED_IN_PLACE_BYTES = 16 * 1024
+
+
+class StrictBody(BaseModel):
+    """A request's body. An unknown field is refused, and so is a value of another type."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
 class BodyTooLarge(FarcallError):

@@ -17,7 +17,7 @@ from farcall_gateway._services import Services
 from farcall_gateway.auth.identity import Forbidden, require_deployment, require_within
 from farcall_gateway.http.errors import ERRORS
 from farcall_gateway.http.ops_routes import MAY_READ, MAY_WRITE, Chosen, Erasure
-from farcall_gateway.http.requests import Admitted, Who, read_model, takes
+from farcall_gateway.http.requests import Admitted, StrictBody, Who, read_model, takes
 
 _POLICY_BODY_BYTES = 128 * 1024
 """Twice what a tenant's policy may have, for comments and escapes."""
@@ -41,9 +41,7 @@ class PolicyInForce(BaseModel):
     rule_ids: tuple[str, ...] = ()
 
 
-class NewPolicy(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
+class NewPolicy(StrictBody):
     policy: dict[str, Any] | str = Field(description="An object, or the text of a YAML or JSON file.")
     replaces: int = Field(ge=0, lt=2**53, description="The version in force, or 0 if there is none.")
 

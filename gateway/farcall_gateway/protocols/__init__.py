@@ -1,1 +1,1 @@
-"""Adapters for MCP, AG-UI and ATP. They translate, and hold no rule about calls."""
+"""Adapters for MCP, AG-UI, the AI SDK and ATP. They translate, and hold no rule about calls."""
