@@ -13,6 +13,7 @@ from farcall_cli._errors import Exit, fail, note
 from farcall_cli._operator import Deployment, on_deployment
 from farcall_cli._options import AsJson
 from farcall_cli._text import print_json, print_table, visible_json
+from farcall_common.tasks import running
 
 _APPROVAL_POLL_INTERVAL = 0.5
 
@@ -81,17 +82,14 @@ async def _call(
 ) -> Outcome:
     """After a Ctrl-C it still waits for the outcome, since a cancelled call may have run."""
     submitting = asyncio.create_task(dispatcher.submit(session, tool, arguments, **options))
-    announcing = asyncio.create_task(_announce_approvals(dispatcher, session, submitting))
-    try:
-        return await dispatcher.wait(await asyncio.shield(submitting), on_progress=_show_progress)
-    except asyncio.CancelledError:
-        call_id = await submitting
-        await dispatcher.cancel(call_id)
-        note(f"Cancelling {call_id}.")
-        return await dispatcher.wait(call_id)
-    finally:
-        announcing.cancel()
-        await asyncio.gather(announcing, return_exceptions=True)
+    async with running(_announce_approvals(dispatcher, session, submitting)):
+        try:
+            return await dispatcher.wait(await asyncio.shield(submitting), on_progress=_show_progress)
+        except asyncio.CancelledError:
+            call_id = await submitting
+            await dispatcher.cancel(call_id)
+            note(f"Cancelling {call_id}.")
+            return await dispatcher.wait(call_id)
 
 
 async def _announce_approvals(dispatcher: Dispatcher, session: str, submitting: asyncio.Task[str]) -> None:

@@ -321,9 +321,8 @@ class Chat:
 
     def _take(self, events: list[Frame]) -> None:
         for event in events:
-            if (
-                self._cursor is not None or event["type"] == "snapshot"
-            ):  # Else it is from before an `unfollow`.
+            # Any other event is from before an `unfollow`.
+            if self._cursor is not None or event["type"] == "snapshot":
                 self._apply(event)
                 self._cursor = event["cursor"]
                 self._hooks.fire(self._listeners, event)

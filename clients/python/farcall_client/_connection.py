@@ -132,9 +132,8 @@ class Connection:
             self._token = await self._get_token()
             async with asyncio.timeout(options.attempt_timeout) as handshake:
                 if transport == "sse":
-                    from farcall_client._sse import (
-                        EventSocket,
-                    )  # httpx is slow to import, and only SSE needs it.
+                    # httpx is slow to import, and only SSE needs it.
+                    from farcall_client._sse import EventSocket
 
                     socket = EventSocket(url, options.headers, options.ssl, self._buffered)
                 else:

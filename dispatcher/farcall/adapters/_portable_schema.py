@@ -156,9 +156,8 @@ class _Writer:
         in_all = set.intersection(*({id(part) for part in form} for form in forms))
         shared = [part for part in forms[0] if id(part) in in_all]
         shown = {*_REFERENCES, "allOf", "type", "properties", "required", "title"}
-        if any(
-            map(_is_closed, shared)
-        ):  # Most schemas are closed, so keep this out of the tool's description.
+        # Most schemas are closed, so keep this out of the tool's description.
+        if any(map(_is_closed, shared)):
             schema["description"] = _CLOSED
             shown.add("additionalProperties")
         notes = [self.note(part, shown) for part in shared]

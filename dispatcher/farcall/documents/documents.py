@@ -71,9 +71,8 @@ class Documents:
             if consents.revoked_after(as_of, categories):
                 return
             if consents.allowed.keys() >= set(categories):
-                await self._spread(
-                    scoped(tenant, f"consents:{user}")
-                )  # The first attempt may have stopped before this.
+                # The first attempt may have stopped before this.
+                await self._spread(scoped(tenant, f"consents:{user}"))
                 return
             newest_first = dict.fromkeys(categories, _now_ms()) | consents.allowed
             consents.allowed = dict(list(newest_first.items())[:_MOST_ALLOWED])

@@ -67,9 +67,9 @@ class Processes:
     """Processes that guard functions. One that is also a gateway is listed as a gateway only while it has clients."""
 
 
-async def now_ms(store: Store) -> int:
+async def now_ms(store: Store, partition: int = 0) -> int:
     """Redis's clock."""
-    seconds, microseconds = await store.command(0, "TIME")
+    seconds, microseconds = await store.command(partition, "TIME")
     return int(seconds) * 1000 + int(microseconds) // 1000
 
 

@@ -11,6 +11,7 @@ from farcall.documents.policies import Policies
 from farcall.documents.revocations import Revocations
 from farcall.model.tenants import scoped, split, whole
 from farcall.ops import lua
+from farcall.ops.census import now_ms
 from farcall.ops.erasing import erase_records, in_batches, keys_of, send_away, sessions_in
 from farcall.store.store import Store
 from farcall_common.tasks import together
@@ -57,8 +58,7 @@ class Sessions:
         for name in names:
             by_partition[store.layout.partition(name)].append(name)
         for partition, together_there in by_partition.items():
-            seconds, microseconds = map(int, await store.command(partition, "TIME"))
-            erased_ms = seconds * 1000 + microseconds // 1000
+            erased_ms = await now_ms(store, partition)
             for name in together_there:
                 store.remember("erased", name, partition, b"%d" % erased_ms)
                 await send_away(store, name, "erase", by, erased_ms)
@@ -67,9 +67,8 @@ class Sessions:
                     store, partition, Owner(tenant, "session", session).prefix if session else name
                 )
             erased += await erase_records(store, together_there, erased_ms)
-        await together(
-            revocations.announce(each, by) for each in revoked
-        )  # This makes the erasure durable too.
+        # This makes the erasure durable too.
+        await together(revocations.announce(each, by) for each in revoked)
         return erased
 
     async def erase_user(self, tenant: str | None, user: str, by: str) -> int:

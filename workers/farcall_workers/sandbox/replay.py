@@ -4,7 +4,6 @@ A worker keeps a checkpoint of a script that it pauses, and then replays only wh
 enough without one.
 """
 
-import asyncio
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -16,7 +15,7 @@ from farcall import Progress, Settings
 from farcall.backend.clients import View
 from farcall.backend.support import Cache, too_deep
 from farcall.backend.work import Ending, HeldExecution, Service, Trace
-from farcall_common.tasks import wait_at_most
+from farcall_common.tasks import together, wait_at_most
 from farcall_workers.sandbox.sandbox import Image, Report, Request, Sandbox, ScriptEnd, Stopped, Timer
 
 Limit = TypeVar("Limit", int, float)
@@ -249,11 +248,7 @@ class Replay:
         )
         await self._held.record(trace)
         view = await self._held.view()
-        for made in await asyncio.gather(
-            *(self._one(each, view) for each in requests), return_exceptions=True
-        ):
-            if made:
-                raise made
+        await together(self._one(each, view) for each in requests)
 
     async def _one(self, request: Request, view: View) -> None:
         held, owner = self._held, self._script.owner
