@@ -6,15 +6,17 @@ import threading
 import unicodedata
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from farcall import CallRequest, InvalidPolicy, Policy
 from farcall.base import stopwatch
-from farcall.policy import decision, named
+from farcall.policy import conditions, decision, named
+from farcall.policy import policy as policy_module
 from farcall.policy.conditions import Condition, ConditionFailed, Facts
 from farcall.policy.deadline import Deadline
 from farcall.policy.question import Question
-from farcall.policy.tenants import check_tenant_policy
+from farcall.policy.tenants import check_tenant_policy, read_tenant_policy, tightening
 from farcall.policy.urls import urls_in
 from tests.calls.tools import echo
 from tests.harness import PATIENCE, eventually
@@ -48,6 +50,7 @@ def steps(monkeypatch):
         {"when": "args.to.filter(a, true).size() > 0"},
         {"when": "args.to . map( // each\n a, a).size() > 0"},
         {"when": "args.to.all(( (int) ), true)"},
+        {"when": "args.to.all(!!int, true)"},
         {"when": "args.to.map(a, true, a).size() > 0"},
         {"resource": "*@ok.test"},
     ],
@@ -68,6 +71,11 @@ def test_reading_resources_widely_is_bounded_too(steps, monkeypatch):
     ruling = evaluate({}, {"resource": "*@evil.test", "decision": "deny"}, resources=MANY[:70])
 
     assert (ruling.reason, 0 < len(read) < 70) == ("condition_failed", True)
+
+
+def test_the_deadline_holds_within_one_resource_that_has_many_readings(steps):
+    ruling = evaluate({}, {"resource": "*@evil.test", "decision": "deny"}, resources=(",".join(MANY[:200]),))
+    assert "took too long" in ruling.message
 
 
 def test_arguments_that_a_condition_does_not_name_cost_it_nothing(monkeypatch):
@@ -183,44 +191,111 @@ def test_a_slow_regular_expression_is_kept_off_the_event_loop_and_a_tenant_may_h
         check_tenant_policy(policy(30))
 
 
+def tenants(when):
+    policy = Policy.from_dict({"rules": [ALLOW | {"id": "big", "when": when}]})
+    check_tenant_policy(policy)
+    return tightening(policy.document)
+
+
 @pytest.mark.parametrize(
-    "value",
+    ("when", "cause"),
     [
-        "+".join(["args.a"] * 9),
-        "[" + "args.a," * 9 + "]",
-        "{1: [args, args, args], 2: {args.a: args, 3: [args, args, args, args]}}",
-        "['a']" + ".map(x, x + x)" * 4,
-        "[1]" + " . map ( // twice\n x, true, [x, x])" * 4,
-        "[1].map(x, [x, x, x]).filter(x, true).map(x, dyn(x) + (true ? x : []) + x)",
-        "[args.a + args.a + args.a].all(x, [x + x + x].exists(y, y == ''))",
-        "args.to.map(x, args.a)",
-        "args.to.map(x, args.to.map(y, 1))",
-        "args.to.map(x, args.to.filter(y, true))",
-        "args.to.map(x, [1].map(y, x))",
-        "args.to.all(x, args.to.map(y, x) == [])",
+        ("args.to.map(x, args.a) == []", "uses `map`"),
+        ("args.to . map(!!int, 1) == []", "uses `map`"),
+        ("[args.a].all(x, " + "[x + x].all(x, " * 12 + "true" + ")" * 13, "does too much"),
+        ("[args" + ", args" * 99 + "]" + " + []" * 99 + " == []", "does too much"),
+        ("args.a.matches(args.b) // .matches('a')", "one literal pattern"),
+        ("args.a.matches('a' + 'b')", "one literal pattern"),
+        (r"args.a.matches(r'\w{70}')", "too large"),
+        (r"args.a.matches(r'\pL{70}')", "too large"),
+        ("args.a.matches('a{20}{20}?{20}')", "too large"),
+        ("args.a.matches('((a{20}){20}){0,20}')", "too large"),
+        (r"args.a.matches(r'(?i)[\s\S][\s\S][\s\S]')", "too large"),
+        ("args.a.matches('a{ 9000 }')", "unescaped bracket"),
+        ("args.a.matches('(a{90}[])]){90}')", "unescaped bracket"),
+        ("args.a.matches('(?x)(a{90}) {90}')", "flag"),
     ],
+    ids=lambda each: each[:40],
 )
-def test_a_tenant_may_not_multiply_what_a_condition_reads(value):
-    when = {"decision": "deny", "when": f"size({value}) > 0"}
-    for rule in when, {"limit": {"sum": f"size({value})", "max": 1, "per": "1h"}}:
-        with pytest.raises(InvalidPolicy, match="The rule big could build too large a value"):
-            check_tenant_policy(Policy.from_dict({"rules": [{"id": "big", "tool": "*"} | rule]}))
+def test_a_tenant_is_told_which_condition_cannot_be_bounded(when, cause):
+    for rule in {"decision": "deny", "when": when}, {"limit": {"sum": when, "max": 1, "per": "1h"}}:
+        document = {"rules": [{"id": "big", "tool": "*"} | rule]}
+        with pytest.raises(InvalidPolicy, match=f"The rule big .*{cause}"):
+            check_tenant_policy(Policy.from_dict(document))
+        with pytest.raises(InvalidPolicy, match=rf"rules\[0\].*{cause}"):
+            read_tenant_policy(document)
+
+
+async def test_a_costly_pattern_that_a_tenant_sends_is_never_compiled(stack, monkeypatch):
+    gateway, compiled = await stack.gateway(), []
+    monkeypatch.setattr(conditions, "compile_condition", compiled.append)
+    token = stack.token(tenant="acme", session=None, scopes=["ops:write"])
+    policy = {"rules": [ALLOW | {"when": r"args.a.matches(r'(?i)" + r"[\S]" * 400 + "')"}]}
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"}, trust_env=False) as http:
+        response = await http.put(f"{gateway.url}/v1/ops/policy", json={"policy": policy, "replaces": 0})
+    assert (response.is_client_error, compiled) == (True, [])
+    assert "too large" in response.text
+
+
+@pytest.mark.parametrize(
+    ("when", "item", "fits", "too_many"),
+    [
+        ("size(args.a) > 0", [1], 8000, 13_000),
+        ("args.a" + " + []" * 50 + " != []", [1], 500, 1000),
+        ("[args.a + args.a].all(x, [x + x].all(y, y + y != []))", [1], 500, 2000),
+        ("!args.a.contains('b')", "a", 1_000_000, 4_000_000),
+        ("size(args.a.split('')) > 0", "a", 5000, 13_000),
+        ("size(split(args.a, ',')) > 0", ",", 5000, 13_000),
+        ("duration(args.a) > duration('0s')", "1s", 1000, 300_000),
+        ("!args.a.matches('a[ab]{20}c')", "a", 20_000, 25_000),
+        ("!(args.a + args.a).matches('a[ab]{200}c') || true", "a", 1000, 2000),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_a_step_of_a_tenants_condition_is_refused_if_the_call_makes_it_too_large(
+    when, item, fits, too_many, caplog
+):
+    policy, large = tenants(when), CallRequest("s", "send", {"a": item * too_many})
+    assert policy.evaluate(CallRequest("s", "send", {"a": item * fits} | PADDING)).decision == "allow"
+    for ruling in policy.evaluate(large), policy.explain(large).ruling:
+        assert (ruling.decision, ruling.reason, ruling.rule) == ("deny", "condition_failed", "big")
+    assert policy.explain(large).rules[0].result == "failed"
+    assert evaluate({"when": when}, **large.arguments).decision == "allow", (
+        "The operator's has no such limit."
+    )
+    assert not caplog.records
+
+
+def test_all_that_a_tenants_condition_reads_counts():
+    policy = tenants(" && ".join(["client.a + resources != []"] * 10))
+    for context, resources, decided in (9, 9, "allow"), (2000, 9, "deny"), (9, 2000, "deny"):
+        call = CallRequest("s", "send", context={"a": [1] * context}, resources=("r",) * resources)
+        assert policy.evaluate(call).decision == decided
+
+
+def test_only_a_small_step_of_a_tenants_condition_runs_on_the_event_loop(monkeypatch):
+    monkeypatch.setattr(policy_module, "perf_counter", lambda: 0)
+    policy = tenants("size(args.a) > 0")
+    small, larger = (CallRequest("s", "send", {"a": [1] * each}) for each in (10, 2000))
+    assert policy._evaluate_briefly(Question.of(small)).decision == "allow"
+    assert policy._evaluate_briefly(Question.of(larger)) is None
 
 
 @pytest.mark.parametrize(
     "when",
     [
-        " || ".join(f"args.a + args.b == '{n} + args'" for n in range(30)),
-        "+".join(["size(args.to)", "args.cc.size()"] * 10) + " < 50",
-        "args.a in [" + "'a'," * 100 + "]",
-        "(args.to + args.cc + args.bcc).all(a, a.lowerAscii().split('@')[1] in [args.domain, 'ok.test'])",
-        "args.to.map(a, a.trim()).map(a, a != user.id, a + '@' + a.tool).exists(a, a in named)",
-        "args.to.all(a, args.cc.exists(b, a + b == tool))",
-        "+".join(["args.a"] * 8) + " == ''",
+        " || ".join(f"args.a + args.b != '{n} + args'" for n in range(30)),
+        "+".join(["size(args.to)", "args.cc.size()"] * 10) + " < 500",
+        "args.a in [" + "'a'," * 400 + "]",
+        "(args.to + args.cc).all(a, a.lowerAscii().split('@')[1] in [args.b, 'ok.test'])",
+        "args.to.all(a, args.cc.exists(b, a + b != tool))",
+        r"args.to.filter(a, a.matches(r'(?i)^[\w.+-]{1,32}@(?:ok|\p{Greek}+)\.test$')) == args.to",
     ],
+    ids=lambda each: each[:30],
 )
-def test_a_tenant_may_read_values_often_and_join_a_few(when):
-    check_tenant_policy(Policy.from_dict({"rules": [ALLOW | {"when": when}]}))
+def test_a_tenants_usual_conditions_pass(when):
+    arguments = {"a": "a", "b": "b", "to": MANY[:10], "cc": MANY[:10]}
+    assert tenants(when).evaluate(CallRequest("s", "send", arguments)).decision == "allow"
 
 
 def test_the_deadline_holds_between_string_functions():

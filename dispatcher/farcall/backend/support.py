@@ -20,7 +20,7 @@ from farcall.model.tools import MAX_TIMEOUT, TOOL_NAME
 from farcall.model.values import BadValue, clip, freeze, read_float, read_json, too_deep
 from farcall.policy import NO_POLICY, Policy
 from farcall.policy.catalogue import CatalogueEntry
-from farcall.policy.tenants import tightening
+from farcall.policy.tenants import read_tenant_policy, tightening
 from farcall.schemas.graph import subschemas
 from farcall.store.keys import check_session
 from farcall.store.redis.url import Location, locate

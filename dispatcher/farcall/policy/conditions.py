@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -11,7 +12,7 @@ from farcall.base.cache import cached
 from farcall.base.stopwatch import Stopwatch
 from farcall.model.authorization import CallRequest
 from farcall.model.values import clip
-from farcall.policy.copies import most_copies
+from farcall.policy.cost import LOADING_PASSES, MOST_WORK, most_passes, pattern_cost, pieces_of, values_in
 from farcall.policy.deadline import Deadline
 from farcall.policy.fields import suggestion
 from farcall.policy.question import Question
@@ -71,7 +72,8 @@ _MACROS = ("has", "all", "exists", "exists_one", "map", "filter")
 _STRING = r"""[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _LONG_STRING = r"""(?s:[rR]("{3}|'{3}).*?\1|("{3}|'{3})(?:\\.|[^\\])*?\2)"""
 _NOT_CODE = re.compile(rf"{_LONG_STRING}|{_STRING}|//.*")
-_BOUND = re.compile(r"\.\s*(all|exists|exists_one|existsOne|map|filter)\s*\([\s(]*(\w+)[\s)]*,")
+_BOUND = re.compile(r"\.\s*(all|exists|exists_one|existsOne|map|filter)\s*\([^\w,]*(\w+)[^\w,]*,")
+"""The parser takes `(x)`, `!!x` and `--x` for the name `x`."""
 _FIELD = re.compile(r"(?<![\w.])(user|session|thread|execution)\s*\.\s*(\w+)\b(?!\s*\()")
 _REGEX = re.compile(rf"\.matches\(\s*({_STRING})\s*\)")
 _MATCHES = re.compile(r"\bmatches\s*\(")
@@ -83,9 +85,38 @@ _SLOW_REGEX_SECONDS = 0.005
 _NONE, _UNNAMED = frozenset[str](), frozenset({""})
 TOO_SLOW = "it took too long"
 
+from_tenant = ContextVar("from_tenant", default=False)
+"""Whether the policy that is being read is known to be a tenant's."""
+
 
 class ConditionFailed(Exception):
     """The condition gave no answer. The text may quote arguments, so it is never put in a ruling."""
+
+
+def _code(source: str) -> str:
+    return _NOT_CODE.sub(lambda found: " " * len(found[0]), source)
+
+
+def tenants_cost(source: str) -> tuple[float, float]:
+    """Its passes, and the values that it has itself. Raises `ValueError` if a tenant may not use it."""
+    import cel
+
+    code = _code(source)
+    if any(loop[1] == "map" for loop in _BOUND.finditer(code)):
+        raise ValueError("uses `map`, which a tenant's policy may not; use `all`, `exists` or `filter`")
+    if not all(_REGEX.match(source, search.start() - 1) for search in _MATCHES.finditer(code)):
+        raise ValueError('must have one literal pattern in a tenant\'s policy, as in `.matches("^a+$")`')
+    for literal in _REGEX.findall(source):
+        try:
+            pattern_cost(cel.evaluate(literal))
+        except ValueError as error:
+            raise ValueError(
+                f"has the regular expression {clip(literal, 100)}, but in a tenant's policy {clip(str(error), 200)}"
+            ) from None
+    passes, values = most_passes(code, _NAMES), values_in(source) + sum(map(code.count, ",[{:"))
+    if passes * values > MOST_WORK / 2:
+        raise ValueError("does too much for one condition in a tenant's policy; divide it among rules")
+    return passes, values
 
 
 class Condition:
@@ -104,7 +135,7 @@ class Condition:
             )
             raise ValueError(f"is not valid CEL: {clip(cause, 200)}") from None
 
-        code = _NOT_CODE.sub(lambda found: " " * len(found[0]), source)
+        self.source, code = source, _code(source)
         loops = list(_BOUND.finditer(code))
         bound = {loop[2] for loop in loops}
         # These are too natural as names for an item, as `thread` is in a list of mail, to forbid.
@@ -113,7 +144,6 @@ class Condition:
         self.variables = frozenset(self.program.variables()) - bound - _TYPES
         for name in sorted(self.variables.difference(_NAMES)):
             raise ValueError(f"names the unknown variable `{name}`{suggestion(name, _NAMES)}")
-        self.copies = most_copies(code, frozenset(_NAMES))
         self.reads_resources = not self.variables.isdisjoint(("resource", "resources"))
         self.reads_named = not self.variables.isdisjoint(("named", "all_named"))
         self.from_request = self.variables.intersection(_VARIABLES)
@@ -153,10 +183,17 @@ class Condition:
         exits = {loop.end(): _LOOP_EXITS.get(loop[1], "1 / 0") for loop in loops}
         exits |= {search.end(): "1 / 0" for search in searches}
         self.checks_deadline = bool(exits)
-        if exits:
-            for at in sorted(exits, reverse=True):
-                source = f"{source[:at]} _has_passed() ? {exits[at]} : {source[at:]}"
+        additions = {at: f" _has_passed() ? {body} : " for at, body in exits.items()}
+        with_literals = filter(None, (_REGEX.match(source, search.start() - 1) for search in searches))
+        additions |= {each.start(): f"._searchable({each[1]})" for each in with_literals}
+        if additions:
+            for at in sorted(additions, reverse=True):
+                source = source[:at] + additions[at] + source[at:]
             self.program = cel.compile(source)
+
+    @cached_property
+    def cost(self) -> tuple[float, float]:
+        return tenants_cost(self.source)
 
 
 def _compiled_bytes(source: str) -> int:
@@ -166,10 +203,17 @@ def _compiled_bytes(source: str) -> int:
 compile_condition = cached(16 * 1024 * 1024, _compiled_bytes)(Condition)
 
 
+def read_condition(source: str) -> Condition:
+    """A tenant's is checked first, since compiling a regular expression is a step too."""
+    if from_tenant.get():
+        tenants_cost(source)
+    return compile_condition(source)
+
+
 class Facts:
     """One call as CEL sees it. It is given only the variables and functions that a condition names."""
 
-    __slots__ = ("_context", "_deadline", "_loaded", "_named", "_question", "_request")
+    __slots__ = ("_context", "_deadline", "_loaded", "_named", "_question", "_request", "_sizes")
 
     def __init__(self, question: Question, deadline: Deadline, context: "cel.Context") -> None:
         self._question = question
@@ -179,6 +223,8 @@ class Facts:
         self._loaded = _NONE
         self._named: frozenset[str] | None = _UNNAMED
         """Which arguments the context has: None for all, and at first what no condition names."""
+        self._sizes: dict[str, float] = {}
+        """For a tenant's policy, the values in each variable that is loaded."""
 
     def satisfy(self, condition: Condition, resource: str | None) -> bool:
         """Whether the condition holds. Raises `ConditionFailed` if it gives anything but true or false."""
@@ -200,13 +246,16 @@ class Facts:
                 self._load_arguments(condition.arguments)
             if condition.checks_deadline:
                 context.add_function("_has_passed", self._deadline.has_passed)
+                context.add_function("_searchable", self._searchable)
             if not condition.from_request <= self._loaded:
                 self._load_variables(condition.from_request)
             if condition.extensions:
                 for name, function in condition.extensions.items():
-                    context.add_function(name, partial(self._in_time, function))
+                    context.add_function(name, partial(self._extension, condition, name, function))
             if "resource" in condition.variables:
-                context.add_variable("resource", resource)
+                self._load("resource", resource)
+            if not self._affords(condition):
+                raise ConditionFailed(TOO_SLOW)
             answer = condition.program.execute(context)
         except KeyError as error:
             raise ConditionFailed(f"there is no field {clip(str(error), 100)}; guard it with has()") from None
@@ -220,17 +269,41 @@ class Facts:
             raise ConditionFailed(TOO_SLOW)
         return answer
 
-    def _in_time(self, function: Callable[..., object], *arguments: object) -> object:
+    def _extension(
+        self, condition: Condition, name: str, function: Callable[..., object], *arguments: object
+    ) -> object:
         if self._deadline.has_passed():
             raise ConditionFailed(TOO_SLOW)
+        # The library logs what is raised here. Any answer will do once the deadline has passed.
+        if name == "split" and not self._affords(condition, pieces_of(*arguments)):
+            return ""
         return function(*arguments)
+
+    def _searchable(self, text: object, pattern: str) -> object:
+        if self._deadline.most_work and isinstance(text, str):
+            return text if self._deadline.allows(pattern_cost(pattern).of(text)) else None
+        return text
+
+    def _affords(self, condition: Condition, more_values: int = 0) -> bool:
+        if not self._deadline.most_work:
+            return True
+        passes, values = condition.cost
+        values += sum(self._sizes[name] for name in condition.variables) + more_values
+        return self._deadline.allows(passes * values)
+
+    def _load(self, name: str, value: object) -> None:
+        if self._deadline.most_work:
+            self._sizes[name] = values_in(value)
+            if not self._deadline.allows(LOADING_PASSES * self._sizes[name]):
+                raise ConditionFailed(TOO_SLOW)
+        self._context.add_variable(name, value)
 
     def _load_variables(self, names: frozenset[str]) -> None:
         request = self._request = self._request or self._question.request()
         if "urls" in names or ("all_named" in names and request.named):
             self._refuse_if_slow(request.arguments)
         for name in names - self._loaded:
-            self._context.add_variable(name, _VARIABLES[name](request))
+            self._load(name, _VARIABLES[name](request))
         self._loaded |= names
 
     def _load_arguments(self, named: frozenset[str] | None) -> None:
@@ -238,7 +311,7 @@ class Facts:
         given = self._question.arguments
         arguments = dict(given) if named is None else {name: given[name] for name in named if name in given}
         self._refuse_if_slow(arguments)
-        self._context.add_variable("args", arguments)
+        self._load("args", arguments)
         self._named = named
 
     def _refuse_if_slow(self, arguments: object) -> None:

@@ -1,6 +1,6 @@
 """From the rules that can apply to a call to its ruling. Evaluating and explaining share this one path."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from farcall.model.authorization import Charge, Ruling
@@ -84,7 +84,7 @@ class Matcher:
             return _APPLIES
         return Match(True, f"it covers {len(covered)} of {len(resources)} resources", covered=covered)
 
-    def _in_time(self, resources: Sequence[str]) -> Iterator[str]:
+    def _in_time(self, resources: Iterable[str]) -> Iterator[str]:
         for resource in resources:
             if self._deadline.has_passed():
                 raise ConditionFailed(TOO_SLOW)
@@ -96,7 +96,7 @@ class Matcher:
             return True
         if resource not in self._readings:
             self._readings[resource] = readings(resource)
-        return any(map(rule.wide_resources.match, self._readings[resource]))
+        return any(map(rule.wide_resources.match, self._in_time(self._readings[resource])))
 
     def _holds(self, rule: Rule, resource: str | None = None) -> bool:
         return rule.condition is None or self._facts_for(rule.condition).satisfy(rule.condition, resource)

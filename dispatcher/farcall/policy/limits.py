@@ -10,7 +10,7 @@ import orjson
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from farcall.model.authorization import Charge, LimitBy
-from farcall.policy.conditions import compile_condition
+from farcall.policy.conditions import compile_condition, read_condition
 from farcall.policy.fields import Section, Text, read_seconds
 
 MOST_PER_CALL = 16
@@ -35,7 +35,7 @@ def _text(amount: Decimal) -> str:
 
 
 def _amount(source: str) -> str:
-    if "resource" in compile_condition(source).variables:
+    if "resource" in read_condition(source).variables:
         raise ValueError("names `resource`, but a call has one amount; use `resources`")
     return source
 

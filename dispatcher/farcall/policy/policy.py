@@ -55,6 +55,8 @@ class Policy:
     Each of those raises `InvalidPolicy`, with the place and the cause of every mistake.
     """
 
+    _most_work = 0
+
     def __init__(self, spec: formats.PolicySpec, notes: tuple[str, ...] = ()) -> None:
         self._spec = spec
         self.notes = notes
@@ -122,14 +124,16 @@ class Policy:
             return settled
         work = Stopwatch()
         with work:
-            return decide(rules, Question.of(request), Deadline(work.so_far, _CPU_SECONDS))
+            return decide(
+                rules, Question.of(request), Deadline(work.so_far, _CPU_SECONDS, most_work=self._most_work)
+            )
 
     def _evaluate_briefly(self, question: Question) -> Ruling | None:
         """What `evaluate` gives, or None if finding that out would hold up an event loop."""
         rules, settled = self._plan(question.tool, question.caller, question.effect)
         if settled:
             return settled
-        deadline = Deadline(perf_counter, _BRIEF_SECONDS, brief=True)
+        deadline = Deadline(perf_counter, _BRIEF_SECONDS, brief=True, most_work=self._most_work / 10)
         ruling = decide(rules, question, deadline)
         return None if deadline.passed else ruling
 
@@ -142,7 +146,9 @@ class Policy:
 
     def explain(self, request: CallRequest) -> Explanation:
         """What `evaluate` decides, and why each rule did or did not match."""
-        matcher = Matcher(Question.of(request), Deadline(thread_time, _CPU_SECONDS))
+        matcher = Matcher(
+            Question.of(request), Deadline(thread_time, _CPU_SECONDS, most_work=self._most_work)
+        )
         traces = []
         for rule in self._rules:
             result: Literal["matched", "skipped", "failed"] = "skipped"

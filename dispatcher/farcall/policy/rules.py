@@ -7,14 +7,14 @@ from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, WrapVa
 
 from farcall.model.authorization import Ask, Ruling
 from farcall.model.tools import Effect
-from farcall.policy.conditions import compile_condition
+from farcall.policy.conditions import compile_condition, read_condition
 from farcall.policy.fields import ArgumentPath, Flag, OneOrMany, Section, Text
 from farcall.policy.limits import Limit, LimitSpec
 from farcall.policy.patterns import Patterns, fold
 
 
 def _compiles(source: str) -> str:
-    compile_condition(source)
+    read_condition(source)
     return source
 
 

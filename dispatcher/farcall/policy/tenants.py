@@ -1,15 +1,32 @@
 """A tenant's policy is judged beside the operator's, and a call must pass both. So it can only tighten."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from farcall.base.errors import InvalidPolicy
 from farcall.policy import formats
+from farcall.policy.conditions import from_tenant, tenants_cost
+from farcall.policy.cost import MOST_WORK
 from farcall.policy.policy import Policy
 from farcall.policy.rules import RuleSpec
 
 MOST_BYTES = 64 * 1024
 _MOST_REGEX_SECONDS = 0.25
-_MOST_COPIES = 8
 THE_REST = "(the rest)"
 _ALLOW_THE_REST = RuleSpec.model_validate({"id": THE_REST, "tool": "*", "decision": "allow"})
+
+
+class _TenantPolicy(Policy):
+    _most_work = MOST_WORK
+
+
+def read_tenant_policy(given: str | Mapping[str, Any]) -> Policy:
+    """It refuses a costly condition before compiling it."""
+    token = from_tenant.set(True)
+    try:
+        return Policy.parse(given) if isinstance(given, str) else Policy.from_dict(given)
+    finally:
+        from_tenant.reset(token)
 
 
 def check_tenant_policy(policy: Policy) -> None:
@@ -22,11 +39,11 @@ def check_tenant_policy(policy: Policy) -> None:
     conditions = [(rule.id, rule.condition) for rule in policy._rules]
     conditions += [(limit.rule, limit.expression) for limit in policy._limits]
     for rule_id, condition in conditions:
-        if condition and condition.copies > _MOST_COPIES:
-            raise InvalidPolicy(
-                f"The rule {rule_id} could build too large a value. In a tenant's policy, `+`, a list or a map may "
-                f"join at most {_MOST_COPIES} of the call's values, and the result of `map` may read only its item."
-            )
+        try:
+            if condition:
+                tenants_cost(condition.source)
+        except ValueError as error:
+            raise InvalidPolicy(f"The rule {rule_id} {error}.") from None
     if sum(each.regex_seconds for _, each in conditions if each) > _MOST_REGEX_SECONDS:
         raise InvalidPolicy(
             "The policy's regular expressions take too long to compile. "
@@ -39,4 +56,4 @@ def tightening(document: bytes) -> Policy:
     spec = formats.restore(document)
     if all(rule.decision != "allow" for rule in spec.rules):
         spec = spec.model_copy(update={"rules": (*spec.rules, _ALLOW_THE_REST)})
-    return Policy(spec)
+    return _TenantPolicy(spec)

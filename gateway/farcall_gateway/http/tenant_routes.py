@@ -9,9 +9,9 @@ import orjson
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
-from farcall import CallRequest, Effect, Explanation, InvalidRequest, Policy, TenantLimits, Usage
+from farcall import CallRequest, Effect, Explanation, InvalidRequest, TenantLimits, Usage
 from farcall.backend.ops import Trial
-from farcall.backend.support import BadValue, freeze, whole
+from farcall.backend.support import BadValue, freeze, read_tenant_policy, whole
 from farcall_gateway._limits import CHANGE_FRAMES
 from farcall_gateway._services import Services
 from farcall_gateway.auth.identity import Forbidden, require_deployment, require_within
@@ -149,9 +149,9 @@ async def apply_policy(access: Admitted, services: Chosen, request: Request) -> 
     if services.dispatcher.tenant_id is None:
         raise Forbidden("The operator's policy cannot be applied over HTTP. Name a tenant with `?tenant=`.")
     new = await read_model(request, NewPolicy, _POLICY_BODY_BYTES)
-    given = new.policy
-    read = partial(Policy.parse, given) if isinstance(given, str) else partial(Policy.from_dict, given)
-    policy = await services.limits.allowances.aside(_admit_compiling(services), read)
+    policy = await services.limits.allowances.aside(
+        _admit_compiling(services), read_tenant_policy, new.policy
+    )
     await access.confirm()
     version = await services.dispatcher.apply_policy(policy, by=access.identity.user, replaces=new.replaces)
     return AppliedPolicy(version=version)
