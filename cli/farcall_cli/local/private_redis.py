@@ -19,8 +19,12 @@ from farcall_cli.local.children import child
 
 _PATIENCE = 60
 _FAKEREDIS = """
-import sys, fakeredis
-fakeredis.TcpFakeServer((sys.argv[1], int(sys.argv[2]))).serve_forever()
+import socket, sys, fakeredis
+server = fakeredis.TcpFakeServer((sys.argv[1], int(sys.argv[2])), bind_and_activate=False)
+server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each pipeline would wait 40 ms.
+server.server_bind()
+server.server_activate()
+server.serve_forever()
 """
 ON_FAKEREDIS = "fakeredis, so nothing is kept. Install redis-server or valkey-server to keep state."
 

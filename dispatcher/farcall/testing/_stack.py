@@ -1,6 +1,7 @@
 """The real dispatcher and Lua scripts, on a fakeredis server in this process."""
 
 import asyncio
+import socket
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -56,6 +57,8 @@ class MemoryStack:
         async with AsyncExitStack() as exits:
             server = exits.enter_context(TcpFakeServer(("127.0.0.1", 0)))
             server.daemon_threads = True
+            # It writes each reply of a pipeline apart, and with Nagle's algorithm the second would wait 40 ms.
+            server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
             exits.push_async_callback(asyncio.to_thread, server.shutdown)
             self._settings["redis_url"] = f"redis://127.0.0.1:{server.server_address[1]}"
