@@ -1,12 +1,13 @@
 # Needs only Python 3.11 to 3.13. Choose one with `make PYTHON=python3.13 test`.
 PYTHON ?= python3
 VENV ?= .venv
-# More than the cores, since tests also wait.
+# More than the cores, since tests also wait, as for tokens, leases and timeouts to run out.
 WORKERS ?= 3
+test: WORKERS = 6
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 UV := $(BIN)/uv --quiet --no-python-downloads
-PYTEST := pytest -n $(WORKERS) --dist worksteal --no-fold-skipped
+PYTEST = pytest -n $(WORKERS) --dist worksteal --no-fold-skipped
 # The tests start hundreds of Pythons, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -115,7 +116,7 @@ test-redis-py-8: .venv-redis-py-8/.installed
 	$(UV) venv --clear --python $(BIN)/python $(@D)
 	grep -v '^redis==' requirements.lock > $(@D)/constraints.txt
 	$(UV) pip install --python $(@D) -c $(@D)/constraints.txt \
-		-e . 'redis==8.*' pytest pytest-asyncio pytest-timeout pytest-xdist
+		-e . 'redis==8.*' hypothesis pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 
 # A real model, which `make test-all` leaves out. It needs micromamba and redis-server, and keeps 2 GB in .servers.

@@ -2,11 +2,14 @@
 
 import asyncio
 import gc
+import itertools
 import os
 import shutil
 import signal
 import sys
+from collections import defaultdict
 
+import hypothesis
 import pytest
 
 from farcall_cli._imports import importing
@@ -17,6 +20,11 @@ from tests.harness.redis_server import REDIS_7_2_4, REDIS_8, VALKEY
 STRICT = os.environ.get("FARCALL_TEST_STRICT") == "1"
 
 roots.trust_none()
+gc.set_threshold(10_000)  # As in `farcall gateway`: most of a request's objects are gone before a collection.
+
+# Its limits are on wall time, which here depends on what the other workers do.
+hypothesis.settings.register_profile("busy", deadline=None, suppress_health_check=["too_slow"])
+hypothesis.settings.load_profile("busy")
 
 # Under nohup, or in a script's background, these are ignored, and every child would inherit that.
 for _number, _handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: None)):
@@ -45,9 +53,19 @@ def backend(tmp_path_factory):
             servers[name] = backends.start(name, tmp_path_factory.mktemp(name))
         return servers[name]
 
+    get.started = servers
     yield get
     for server in servers.values():
         server.stop()
+
+
+@pytest.fixture(scope="session")
+async def spare_sandboxes():
+    """Idle sandboxes, by their memory limit, which `script_worker` hands from one test's worker to the next's."""
+    spares = defaultdict(list)
+    yield spares
+    for sandbox in itertools.chain(*spares.values()):
+        await sandbox.close()
 
 
 @pytest.fixture(scope="session")
@@ -74,7 +92,7 @@ def own_redis(tmp_path_factory):
 
 
 @pytest.fixture
-async def make_stack(own_redis, tmp_path_factory):
+async def make_stack(backend, own_redis, tmp_path_factory):
     """`await make_stack(server, lease=1)` is a stack on any server. It closes before `own_redis` does."""
     stacks = []
 
@@ -85,6 +103,10 @@ async def make_stack(own_redis, tmp_path_factory):
     yield make
     for stack in reversed(stacks):
         await stack.close()
+    # Or each SCAN, as in erasing a session, would walk the keys of all earlier tests.
+    for server in {each.server for each in stacks} & {*backend.started.values()}:
+        if isinstance(server, RedisServer):
+            server.flush()
 
 
 @pytest.fixture
@@ -112,6 +134,14 @@ async def chromium(program, tmp_path_factory):
     """The shared browser. A test takes `context`, from tests/browser/conftest.py."""
     async with launched(program("chromium"), tmp_path_factory.mktemp("chromium")) as browser:
         yield browser
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config):
+    if sys.platform == "linux":  # macOS does not survive such forks.
+        from tests.harness.workers import fork_workers
+
+        fork_workers(config)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -21,6 +21,12 @@ def frameworks_stay_on_loopback(monkeypatch):
 
 
 @pytest.fixture
+async def stack(make_stack, redis_server):
+    """One session needs few partitions, and each costs every dispatcher's start four scripts."""
+    return await make_stack(redis_server, partitions=2)
+
+
+@pytest.fixture
 async def model(stack, monkeypatch):
     """The scripted provider, to which every SDK now points."""
     provider = Provider()

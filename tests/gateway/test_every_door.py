@@ -184,7 +184,7 @@ class Scene:
     """Session s1 has a running call, an open approval and an open run. s2 shares its partition and its user."""
 
     async def set(self, stack):
-        stack.configure(partitions=1)
+        stack.configure(partitions=1, cancel_grace=0.05)
         await stack.apply_policy("rules: [{tool: pay, decision: allow}, {tool: ask, decision: ask}]")
         await stack.gateway(session_frames_per_second=1e6, gateway_frames_per_second=1e6)
         self.stack, self.dispatcher, self.http = stack, await stack.dispatcher(), await stack.http()

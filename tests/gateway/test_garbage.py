@@ -14,8 +14,8 @@ from tests.harness import eventually
 
 
 class Cycle:
-    def __init__(self):
-        self.itself = self
+    def __init__(self, blocks=0):
+        self.itself, self.ballast = self, list(range(blocks))
 
 
 @pytest.fixture
@@ -24,9 +24,6 @@ def no_collections():
     gc.collect()
     gc.disable()
     yield
-    gc.unfreeze()
-    gc.collect()
-    gc.freeze()  # As conftest.py left it.
     gc.set_threshold(*thresholds)
     gc.enable()
 
@@ -51,8 +48,7 @@ def test_with_many_clients_it_collects_only_when_they_do_not_explain_the_memory(
     collector.adjust(1000)
     assert one() is not None
 
-    for _ in range(3 * (collector._base + 500_000)):
-        Cycle()
+    Cycle(3 * (collector._base + 500_000))
     collector.adjust(1000)
 
     assert one() is None

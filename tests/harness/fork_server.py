@@ -1,7 +1,7 @@
 """Imports a program's libraries once, and starts each of its processes as a fork. See forks.py.
 
-It is run as a file. A request is a line of JSON, sent with four descriptors: where to report the child's pid and then
-its exit code, and the child's stdin, stdout and stderr.
+It is run as a file. A request is one packet of JSON, sent with four descriptors: where to report the child's pid and
+then its exit code, and the child's stdin, stdout and stderr. A pytest worker gets a fifth, to send requests of its own.
 """
 
 import atexit
@@ -14,7 +14,8 @@ import select
 import signal
 import socket
 import sys
-from contextlib import suppress
+import warnings
+from contextlib import nullcontext, suppress
 from importlib import import_module
 
 
@@ -34,15 +35,14 @@ def serve(control):
                     print(os.waitstatus_to_exitcode(ended[1]), file=report)
         if control not in readable:
             continue
-        line, descriptors, *_ = socket.recv_fds(control, 1 << 16, 4)
-        if not line:
+        packet, descriptors, *_ = socket.recv_fds(control, 1 << 20, 5)
+        if not packet:
             os._exit(0)
-        while not line.endswith(b"\n"):
-            line += control.recv(1 << 16)
-        request, (report, *streams) = json.loads(line), descriptors
-        for module in request["preload"]:
-            with suppress(Exception):  # The child meets the same error, and shows it.
-                import_module(module)
+        request, (report, *streams) = json.loads(packet), descriptors
+        with warnings.catch_warnings(action="error") if streams[3:] else nullcontext():
+            for module in request["preload"]:
+                with suppress(Exception):  # The child meets the same error, and shows it.
+                    import_module(module)
         for script in getattr(sys.modules.get("farcall.store.scripts"), "SCRIPTS", {}).values():
             script.sha  # noqa: B018  Assembling the Lua takes each process a fifth of a second.
         gc.freeze()
@@ -57,8 +57,10 @@ def serve(control):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         if request["detached"]:
             os.setsid()
-        for number, each in enumerate(streams):
+        for number, each in enumerate(streams[:3]):
             os.dup2(each, number)
+        if streams[3:]:
+            request["env"]["TESTS_FORK_SERVER"] = str(os.dup(streams[3]))
         os.write(report, b"%d\n" % os.getpid())  # Only now may it be sent a signal.
         for each in (*descriptors, *reports.values()):
             os.close(each)
@@ -86,6 +88,9 @@ def run(request, preloaded):
             sys.argv = arguments
             sys.path.insert(0, request["cwd"])
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        case ["-c", code]:
+            sys.argv = ["-c"]
+            exec(code, {"__name__": "__main__"})
         case ["-P", *arguments]:
             sys.argv = arguments
             runpy.run_path(sys.argv[0], run_name="__main__")

@@ -46,11 +46,11 @@ def _preload(command):
             module = f"farcall_cli.{'local' if name in ('demo', 'dev') else 'commands'}.{name}"
             return [module, *_IMPORTED_LATE.get(module, ())]
         case [sys.executable, "-m", "chaos.actors", kind, *_]:
-            return _libraries(_files_of("chaos.actors.__main__") + _files_of(f"chaos.actors.{kind}"))
+            return libraries(_files_of("chaos.actors.__main__") + _files_of(f"chaos.actors.{kind}"))
         case [sys.executable, "-m", module, *_] if module != "pytest":  # It rewrites what it imports.
-            return [*_libraries(_files_of(f"{module}.__main__")), *_IMPORTED_LATE.get(module, ())]
+            return [*libraries(_files_of(f"{module}.__main__")), *_IMPORTED_LATE.get(module, ())]
         case [sys.executable, "-P", file, *_] | [sys.executable, file, *_] if file.endswith(".py"):
-            return _libraries((ROOT / file,))
+            return libraries((ROOT / file,))
     return None
 
 
@@ -62,7 +62,7 @@ def _files_of(module):
 
 
 @functools.cache
-def _libraries(files):
+def libraries(files):
     """What these import at their top level. Our own programs' modules are followed, and left for the child to run."""
     files, found = list(files), {}
     for file in files:
@@ -88,31 +88,50 @@ def popen(command, *, cwd, env, stdin, stdout, stderr, start_new_session):
     if preload is None:
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         return subprocess.Popen(command, cwd=cwd, env=env, start_new_session=start_new_session, **streams)
+    with open(os.devnull) as nothing:
+        streams = [nothing if stdin == subprocess.DEVNULL else stdin, stdout, stderr]
+        return fork(command, preload, streams, cwd=cwd, env=env, detached=start_new_session)
+
+
+def fork(command, preload, streams, *, cwd, env, detached=False, shares_server=False):
+    """With `shares_server`, the child's own forks come from the server that it came from."""
     request = {
         "preload": preload,
         "arguments": command[1:],
         "cwd": str(cwd),
         "env": env,
-        "detached": start_new_session,
+        "detached": detached,
     }
-    read_at_start = {name: value for name, value in env.items() if name.startswith("PYTHON")}
     reports, report = socket.socketpair()
-    with _starting, report, open(os.devnull) as nothing:
-        files = (report, nothing if stdin == subprocess.DEVNULL else stdin, stdout, stderr)
-        line = json.dumps(request).encode() + b"\n"
-        server = _server(frozenset((read_at_start | {"PYTHONUNBUFFERED": "1"}).items()))
-        sent = socket.send_fds(
-            server, [line], [each if isinstance(each, int) else each.fileno() for each in files]
-        )
-        server.sendall(line[sent:])
+    with _starting, report:
+        server = _server(env)
+        files = [report, *streams, *[server] * shares_server]
+        descriptors = [each if isinstance(each, int) else each.fileno() for each in files]
+        socket.send_fds(server, [json.dumps(request).encode()], descriptors)
     return Fork(command, reports)
 
 
-@functools.cache
-def _server(read_at_start):
+def _read_at_start(env):
+    chosen = {name: value for name, value in env.items() if name.startswith("PYTHON")}
+    return frozenset((chosen | {"PYTHONUNBUFFERED": "1"}).items())
+
+
+_servers = {}
+if _inherited := os.environ.pop("TESTS_FORK_SERVER", None):
+    _servers[_read_at_start(os.environ)] = _ours = socket.socket(fileno=int(_inherited))
+    atexit.register(_ours.close)
+
+
+def _server(env):
     """One for each set of PYTHON* variables. So the first release, which PYTHONPATH names, has its own."""
+    if (read_at_start := _read_at_start(env)) not in _servers:
+        _servers[read_at_start] = _start_server(read_at_start)
+    return _servers[read_at_start]
+
+
+def _start_server(read_at_start):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("FARCALL_", "PYTHON"))}
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("fork_server.py"), str(theirs.fileno())],

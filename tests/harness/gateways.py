@@ -10,12 +10,13 @@ import uvicorn
 from farcall_gateway._server import WebSocket
 from tests.harness.forks import FARCALL
 from tests.harness.processes import Process, free_port
+from tests.harness.roots import NO_ROOTS
 from tests.harness.waiting import PATIENCE, eventually
 
 
 async def answers(url):
     """Whether a GET gives 200."""
-    async with httpx.AsyncClient(trust_env=False, verify=False) as http:  # Plain HTTP: skip loading roots.
+    async with httpx.AsyncClient(trust_env=False, verify=NO_ROOTS) as http:
         try:
             return (await http.get(url)).status_code == 200
         except httpx.TransportError:

@@ -10,6 +10,7 @@ properties, and a schema with no type, which stands for any value.
 
 import json
 import re
+from functools import lru_cache
 from io import BytesIO
 
 from jsonschema import Draft202012Validator
@@ -30,6 +31,11 @@ def image_mistake(provider, images):
     """Why the provider refuses a request with these (media type, bytes), or None."""
     rules = {"openai": _openai_images, "anthropic": _anthropic_images, "gemini": _gemini_images}[provider]
     return next(rules(images), None)
+
+
+@lru_cache(1024)  # Each request to a model repeats all its tools.
+def _schema_errors(text):
+    return [error.message for error in _META.iter_errors(json.loads(text))]
 
 
 def _walk(schema, path=()):
@@ -79,8 +85,8 @@ def _openai_tool(name, description, schema, index):
             f"{invalid} schema must have type 'object' and not have "
             "'oneOf'/'anyOf'/'allOf'/'enum'/'const'/'not' at the top level."
         )
-    for error in _META.iter_errors(schema):
-        yield f"{invalid} {error.message}."
+    for message in _schema_errors(json.dumps(schema)):
+        yield f"{invalid} {message}."
     if "properties" not in schema:
         yield f"{invalid} In context=(), object schema missing properties."
     for path, each in _walk(schema):
@@ -108,7 +114,7 @@ def _anthropic_tool(name, description, schema, index):
         yield f"{field}.input_schema.type: Input should be 'object'"
     if schema.keys() & {"oneOf", "allOf", "anyOf"}:
         yield f"{field}.input_schema: input_schema does not support oneOf, allOf, or anyOf at the top level"
-    if not _META.is_valid(schema):
+    if _schema_errors(json.dumps(schema)):
         yield (
             f"{field}.input_schema: JSON schema is invalid. "
             "It must match JSON Schema draft 2020-12 (https://json-schema.org/draft/2020-12)."

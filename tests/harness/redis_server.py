@@ -71,11 +71,19 @@ class RedisServer:
         with redis.Redis("127.0.0.1", self.port, **options) as client:
             return client.execute_command(*command)
 
+    def flush(self):
+        """Delete every key. The scripts stay loaded."""
+        assert self._reply(b"FLUSHALL", PATIENCE) == b"+OK\r\n"
+
+    def _reply(self, word, timeout):
+        """Far cheaper than `ask`, which builds a client."""
+        with socket.create_connection(("127.0.0.1", self.port), timeout) as connection:
+            connection.sendall(b"*1\r\n$%d\r\n%b\r\n" % (len(word), word))
+            return connection.recv(64)
+
     def _answers(self):
         try:
-            with socket.create_connection(("127.0.0.1", self.port), timeout=1) as connection:
-                connection.sendall(b"*1\r\n$4\r\nPING\r\n")
-                return connection.recv(64).startswith((b"+PONG", b"-NOAUTH"))
+            return self._reply(b"PING", 1).startswith((b"+PONG", b"-NOAUTH"))
         except OSError:
             return False
 
@@ -89,5 +97,4 @@ class FakeRedisServer(RedisServer):
         super().__init__(directory, program="fakeredis")
 
     def command(self):
-        serve = f"import fakeredis; fakeredis.TcpFakeServer(('127.0.0.1', {self.port})).serve_forever()"
-        return [sys.executable, "-c", serve]
+        return [sys.executable, "-P", ROOT / "tests/harness/fake_redis.py", self.port]

@@ -2,7 +2,11 @@
 
 import json
 import os
+import ssl
 from pathlib import Path
+
+NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+"""For a client of plain HTTP, which would otherwise make a context of its own."""
 
 _NAMES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 _SAVED = "TESTS_MACHINE_ROOTS"  # In a variable, since pytest's workers are children too.

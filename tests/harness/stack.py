@@ -16,10 +16,11 @@ import farcall_gateway
 from farcall_client import Client
 from tests.harness.client_process import ClientProcess, read_events
 from tests.harness.forks import FARCALL
-from tests.harness.gateways import GatewayProcess, GatewayTask, answers
+from tests.harness.gateways import GatewayProcess, GatewayTask
 from tests.harness.processes import Process
 from tests.harness.proxy import Proxy
 from tests.harness.raw_client import RawClient
+from tests.harness.roots import NO_ROOTS
 from tests.harness.waiting import PATIENCE, eventually
 
 ALLOW_ALL = 'rules: [{tool: "*", decision: allow}]'
@@ -101,7 +102,7 @@ class Stack:
         inner.app.router.lifespan_context = inner._lifespan
         gateway = await self.serve(inner.app, port=port)
         gateway.gateway = inner
-        await eventually(lambda: answers(f"{gateway.url}/readyz"), what="the gateway to be ready")
+        await eventually(lambda: inner._services.ready, what="the gateway to be ready")
         self.gateways.append(gateway)
         return gateway
 
@@ -175,7 +176,7 @@ class Stack:
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=PATIENCE,
             trust_env=False,
-            verify=False,  # Plain HTTP: skip loading roots.
+            verify=NO_ROOTS,
         )
         self._exits.push_async_callback(http.aclose)
         return http

@@ -9,13 +9,25 @@ from tests.workers.conftest import make_rig, rig  # noqa: F401
 
 
 @pytest.fixture
-async def script_worker(stack):
+async def script_worker(stack, spare_sandboxes):
     """`await script_worker(script_cpu=1)` is an open worker in this process. It closes before the stack."""
+
+    def hand_on(idle, spares):
+        if idle and idle[-1].usable:
+            spares.append(idle.pop())
+
     async with contextlib.AsyncExitStack() as exits:
 
         async def start(dispatcher=None, on=stack, **settings):
             worker = ScriptWorker(settings=WorkerSettings(**on._settings(**settings)), dispatcher=dispatcher)
-            return await exits.enter_async_context(worker)
+            if spare_sandboxes is False:
+                return await exits.enter_async_context(worker)
+            idle, spares = worker._sandboxes._idle, spare_sandboxes[worker.settings.script_memory_bytes]
+            if spares:
+                idle.append(spares.pop())
+            await exits.enter_async_context(worker)
+            exits.callback(hand_on, idle, spares)
+            return worker
 
         yield start
 

@@ -13,6 +13,12 @@ from tests.harness import eventually
 MIB = 1024 * 1024
 
 
+@pytest.fixture
+def spare_sandboxes():
+    """None is handed on, since these tests examine how a sandbox's process was started and what it has used."""
+    return False
+
+
 def sandbox_of(worker):
     return psutil.Process(worker._sandboxes._idle[-1]._process.pid)
 
