@@ -78,7 +78,7 @@ if not call then return refuse('unknown_approval') end
 if approval.operation == operation then return accept('recorded') end
 if answer.digest ~= approval.digest then return refuse('wrong_digest') end
 if not may_answer() then return refuse('wrong_approver') end
-if approval.state == 'open' and ended_by_deadline(call) then approval = load_approval(id) end
+if approval.state == 'open' and ended_meanwhile(call) then approval = load_approval(id) end
 if approval.state ~= 'open' then
   if not approval.by then return refuse('approval_' .. approval.state) end
   local reason = has_word('spent revoked expired voided', approval.state) and 'grant_' .. approval.state or 'already_decided'

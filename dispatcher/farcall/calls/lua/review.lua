@@ -8,7 +8,7 @@ local id, approvals, judgement, instance, judged = ARGV[1], ARGV[2], cjson.decod
 
 local call = load_call(id)
 if not call or not is_unplaced(call) or (call.approvals or '') ~= approvals then return 'stale' end
-if ended_by_deadline(call) then return 'stale' end
+if ended_meanwhile(call) then return 'stale' end
 
 -- A denial ends the call only if it is for the first client in line, and no other is known to be allowed.
 if judgement.reason then

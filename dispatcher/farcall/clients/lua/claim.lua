@@ -10,7 +10,7 @@ local id, group, instance, claim, ticket = ...
 
 local call = load_call(id)
 if not call or call.group ~= group then return { 'refused', 'unknown_call' } end
-if not is_open(call) or ended_by_deadline(call) then return { 'refused', 'ended' } end
+if not is_open(call) or ended_meanwhile(call) then return { 'refused', 'ended' } end
 local direct = claim == ''
 if direct and not call.direct then return { 'refused', 'not_eligible' } end
 if direct then claim = call.secret .. '-1' end

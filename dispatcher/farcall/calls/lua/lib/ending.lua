@@ -132,18 +132,3 @@ local function conclude(call, reason, more)
   end
   return outcome
 end
-
--- End the call if its deadline has passed. Every transition that could start a call checks this first.
-local function ended_by_deadline(call)
-  if now < call.deadline_ms then return false end
-  if call.state == 'running' then
-    conclude(call, call.cancelled and 'cancel_unanswered' or 'deadline_passed')
-  elseif call.deadline_ms == call.grants_expire_ms then
-    conclude(call, 'grant_expired')
-  elseif call.state == 'awaiting_approval' then
-    conclude(call, 'approval_expired', { approval = call.approval })
-  else
-    conclude(call, 'no_client')
-  end
-  return true
-end

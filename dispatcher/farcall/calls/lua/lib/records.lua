@@ -67,6 +67,11 @@ local function is_open(call)
   return call.state == 'queued' or call.state == 'running' or call.state == 'awaiting_approval'
 end
 
+-- An open call's record begins with its state.
+local function is_running(id)
+  return redis.call('GETRANGE', call_key(id), 0, 6) == 'running'
+end
+
 -- Whether the call needs a client: it is queued, or is retry-safe and has lost the one that it had.
 local function is_unplaced(call)
   return call.state == 'queued' or (call.state == 'running' and not call.instance)

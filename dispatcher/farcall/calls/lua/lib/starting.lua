@@ -1,5 +1,5 @@
 -- Finding a client for a call, and starting it there.
--- Uses: calls/ending, calls/sources
+-- Uses: calls/cancelling, calls/sources
 
 local function has_tool_for(call, client)
   local fingerprint = fingerprint_of(client, call.tool)
@@ -171,7 +171,7 @@ end
 
 -- Find a client for a call that has none, and deliver the call.
 local function route(call, preferred)
-  if call.state ~= 'new' and ended_by_deadline(call) then return end
+  if call.state ~= 'new' and ended_meanwhile(call) then return end
   work = work + 5
   local client = pick(call, preferred)
   deliver(call, client, client and policy_inputs(call, client) == call.inputs)

@@ -6,7 +6,7 @@ local function sweep_open_calls()
     local call = load_call(id)
     if not call or not is_open(call) then
       redis.call('ZREM', due_key(), id)
-    elseif ended_by_deadline(call) then
+    elseif ended_meanwhile(call) then
       return
     elseif is_unplaced(call) then
       route(call)

@@ -54,12 +54,25 @@ local function park_run(run)
   move_run(run, 'parked')
 end
 
+-- Those that do not fit in this script can no longer start, and the next sweeps end them.
 local function cancel_calls(run, by)
+  local left_over = false
   for _, id in ipairs(redis.call('SMEMBERS', run_calls_key(run.id))) do
-    local call, execution = load_call(id), load_execution(id)
-    if execution then stop_execution(execution, 'cancelled', 'The run was cancelled.') end
-    if call then cancel(call, by) else redis.call('SREM', run_calls_key(run.id), id) end
+    left_over = has_worked_enough()
+    local call, execution = not left_over and load_call(id), string.sub(id, 1, 2) == 'x_' and load_execution(id)
+    if execution and left_over then
+      redis.call('HDEL', execution_key(id), 'fence')
+      redis.call('HSET', execution_key(id), 'stopped_by', run.agent)
+      redis.call('ZADD', run_deadlines_key(), now_text, id)
+    elseif execution then
+      stop_execution(execution, 'cancelled', RUN_CANCELLED)
+    elseif call then
+      cancel(call, by)
+    elseif not (left_over and cancel_soon(id)) then
+      redis.call('SREM', run_calls_key(run.id), id)
+    end
   end
+  if left_over then redis.call('HSETNX', run_key(run.id), 'stopped_by', by) end
 end
 
 -- A server tool that has begun and has no result by now never gets one.
@@ -115,7 +128,9 @@ local function cancel_run(run, by)
   park_run(run)
 end
 
+-- `id` may also be that of an execution that `cancel_calls` left over.
 local function give_up_run(id)
+  open_execution(id)
   local run = load_run(id)
   redis.call('ZREM', run_deadlines_key(), id)
   if run and is_open_run(run) then
