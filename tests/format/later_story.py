@@ -2,6 +2,8 @@
 
 import farcall
 from farcall.budgets.charges import Owner
+from farcall.webhooks import lua as deliveries
+from farcall.webhooks.shares import Share
 from farcall_client import Attachment
 from tests.format.extras_story import CENTURY, HOUR, POLICY, TOOLS, Story, never
 from tests.format.story import SCRIPT
@@ -142,11 +144,11 @@ class LaterStory(Story):
         await self.client("withdrawn", tools=["look"], instance=staying.instance)
 
     async def webhooks(self):
-        """The receiver has refused one, which is still to be delivered."""
+        """The receiver has refused one, which is still to be delivered. Of two more, one was never tried."""
         receiver = Receiver()
         receiver.answer = lambda attempt: 500
         url = (await self.stack.serve(receiver.app)).url + PATH
-        await self.stack.gateway(webhook_url=url, webhook_secret=receiver.secret)
+        gateway = await self.stack.gateway(webhook_url=url, webhook_secret=receiver.secret)
         await status_once(self.dispatcher, lambda status: status.enabled and status.senders)
         await self.client("hooked")
         await self.submit("hooked", "hooked", "pay")
@@ -154,6 +156,15 @@ class LaterStory(Story):
         [self.told["webhook_id"]] = {
             each.id for each in receiver.attempts if each.data["session"] == "hooked"
         }
+        await gateway.stop()
+        await self.client("queued-hooks")
+        for name in ("first hook", "second hook"):
+            await self.submit(name, "queued-hooks", "pay")
+        store = self.dispatcher._parts.store
+        partition = store.layout.partition("queued-hooks")
+        await deliveries.queue(store, partition, "0-0", {"approval_requested": 0})
+        await deliveries.take(store, partition, 0, may_retry=False)
+        await Share(store).renew()
 
     async def unsettled_hold(self):
         """Flo's call has started, and its gateway died before it counted the 7. A sweep would in five seconds."""

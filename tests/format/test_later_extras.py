@@ -162,6 +162,8 @@ async def test_a_webhook_that_had_failed_is_delivered_with_its_id(stack, told, c
     assert {each.id for each in receiver.having("approval_requested", session="hooked")} == {
         told["webhook_id"]
     }
+    for name in ("first hook", "second hook"):
+        await receiver.gets("approval_requested", call_id=calls[name])
 
 
 async def test_searches_find_the_indexed_events_and_the_open_runs(stack, told):

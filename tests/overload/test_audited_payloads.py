@@ -19,12 +19,9 @@ def size(reply):
 
 @pytest.fixture
 async def dispatcher(stack, monkeypatch):
-    """It has not set `audit_payloads` itself. No reply to it may hold over two payloads."""
-    stack.configure(partitions=1)
+    """No reply to it may hold over two payloads."""
+    stack.configure(partitions=1, audit_payloads=True)
     reader = await stack.dispatcher()
-    stack.configure(audit_payloads=True)
-    await stack.dispatcher()
-    await eventually(lambda: reader._parts.store.audits_payloads)
     sizes = []
 
     def measuring(method):
@@ -42,12 +39,15 @@ async def dispatcher(stack, monkeypatch):
     assert max(sizes) < 1.5 * MIB
 
 
-async def large_calls(dispatcher):
-    return [(await dispatcher.call("s1", "missing", {"a": "x" * 600_000})).call_id for _ in range(CALLS)]
+async def large_calls(stack, dispatcher):
+    """Their payloads are read after `audit_payloads` has been turned off."""
+    made = [(await dispatcher.call("s1", "missing", {"a": "x" * 600_000})).call_id for _ in range(CALLS)]
+    await stack.dispatcher(settings={"audit_payloads": False})
+    return made
 
 
-async def test_pages_of_events(dispatcher):
-    made = await large_calls(dispatcher)
+async def test_pages_of_events(stack, dispatcher):
+    made = await large_calls(stack, dispatcher)
     pages = [
         [each.call_id for each in page.events if each.call_id] async for page in until_now(dispatcher, None)
     ]
@@ -56,8 +56,8 @@ async def test_pages_of_events(dispatcher):
 
 
 @pytest.mark.parametrize("indexed", [False, True])
-async def test_searches(dispatcher, indexed):
-    made, store = await large_calls(dispatcher), dispatcher._parts.store
+async def test_searches(stack, dispatcher, indexed):
+    made, store = await large_calls(stack, dispatcher), dispatcher._parts.store
     blocks = 0
     while indexed and await index.index_next_block(store, 0, 2**50):
         blocks += 1
@@ -71,8 +71,8 @@ async def test_searches(dispatcher, indexed):
     assert max(map(len, pages)) <= 5
 
 
-async def test_counting_and_finding_recent_events(dispatcher):
-    made, store = await large_calls(dispatcher), dispatcher._parts.store
+async def test_counting_and_finding_recent_events(stack, dispatcher):
+    made, store = await large_calls(stack, dispatcher), dispatcher._parts.store
     assert await lua.tally(store, 0, LATENCY_BUCKETS_MS) >= 0
     assert (await tally(store)).counts["event"]["call_ended"] == CALLS
     cursor = await census.recent_cursor(store, 600, 5)
@@ -80,14 +80,14 @@ async def test_counting_and_finding_recent_events(dispatcher):
     assert recent[-5:] == made[-5:] and made[0] not in recent
 
 
-async def test_webhooks(dispatcher):
+async def test_webhooks(stack, dispatcher):
     sent = []
 
     async def send(message):
         sent.append(message.id)
 
     outbox = Backend(dispatcher).webhook_outbox(send, types={"call_ended"}, arguments=False, timeout=10)
-    await large_calls(dispatcher)
+    await large_calls(stack, dispatcher)
     await outbox.open()
     try:
         await eventually(lambda: len(set(sent)) == CALLS)

@@ -10,9 +10,11 @@ DAY_MS = 86_400_000
 
 async def test_an_idle_process_forgets_keys_by_the_namespaces_retention(stack):
     store = (await stack.dispatcher())._parts.store
-    stack.configure(key_retention=20 * 86_400, chat_retention=40 * 86_400, audit_payloads=True)
+    stack.configure(key_retention=20 * 86_400, chat_retention=40 * 86_400)
     await stack.dispatcher()
-    await eventually(lambda: store.audits_payloads, what="a heartbeat with the new settings")
+    for _ in range(2):  # The second heartbeat is sure to have the new settings.
+        store.memory.keep("key", "old", Seen(0, b"", 0))
+        await eventually(lambda: not store.memory.get("key", "old"), what="a heartbeat")
     ages, now_ms = (50, 30, 10, 0), store.known[0].now_ms()
     for kind in get_args(Kind):
         for days in ages:

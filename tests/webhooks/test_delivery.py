@@ -8,6 +8,8 @@ from collections import Counter
 import pytest
 from starlette.responses import RedirectResponse, StreamingResponse
 
+from farcall.backend import Backend
+from farcall.webhooks import outbox
 from farcall.webhooks.outbox import RETRY_SLOTS, SLOTS, backoff
 from tests.calls.test_cost import scripts_during
 from tests.harness import eventually, free_port
@@ -99,6 +101,36 @@ async def test_events_that_always_hang_leave_room_for_the_rest(stack, receiver):
     sound = await end_calls(dispatcher, 20)
     await eventually(lambda: calls_in(receiver.accepted) == sound)
     assert len(receiver.attempts) == SLOTS + 8 + RETRY_SLOTS + 20
+
+
+async def test_tenants_take_turns_and_so_do_the_sessions_of_each(stack, monkeypatch):
+    sent = []
+
+    async def send(message):
+        data = json.loads(message.body)["data"]
+        sent.append((data["tenant"], data["session"], data["call_id"]))
+
+    monkeypatch.setattr(outbox, "SLOTS", 1)
+    stack.configure(partitions=1)
+    dispatcher = await stack.dispatcher()
+    sender = Backend(dispatcher).webhook_outbox(send, types={"call_ended"}, arguments=False, timeout=10)
+    for tenant, session in [
+        *[("a", "s")] * 20,
+        *(("b", f"s{n}") for n in range(20)),
+        ("a", "s-2"),
+        ("", "s"),
+    ]:
+        await dispatcher.tenant(tenant or None).call(session, "missing")
+    await sender.open()
+    try:
+        await eventually(lambda: len(set(sent)) == 42)
+        await drained(dispatcher)
+    finally:
+        await sender.close()
+
+    assert {("", "s"), ("a", "s-2"), ("a", "s"), ("b", "s0")} <= {each[:2] for each in sent[:5]}
+    keys = await stack.redis().keys(f"{stack.namespace}:*:webhook_*")
+    assert [each for each in keys if "senders" not in str(each)] == []
 
 
 async def test_a_dead_receiver_delays_no_call_and_shows_to_the_operator(stack, receiver, cli):

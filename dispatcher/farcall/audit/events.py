@@ -63,17 +63,6 @@ def payload_bytes(pairs: list[bytes]) -> int:
     return sum(map(len, pairs[39:42:2]))  # The arguments and the result: see `lua/lib/events.lua`.
 
 
-async def read_batch(
-    store: Store, partition: int, command: lua.Direction, first: str, last: str, count: int
-) -> lua.Batch:
-    """Only a script can stop at a number of bytes. Without payloads, the plain command costs Redis less."""
-    if store.audits_payloads:
-        return await lua.read_events(store, partition, command, first, last, count)
-    key = store.layout.key("events", partition)
-    entries = await store.command(partition, command, key, first, last, "COUNT", count)
-    return lua.Batch(entries, len(entries) == count)
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EventPage:
     """Events in order of time. Those of one session are always in the order in which they happened."""
@@ -155,7 +144,7 @@ async def _after(store: Store, partition: int, position: Position, count: int) -
     start = f"{position[0]}-{position[1] + 1}"
     # In this order, a trim between the two reads shows as a gap, and is never missed.
     batch, trimmed = await asyncio.gather(
-        read_batch(store, partition, "XRANGE", start, "+", count),
+        lua.read_events(store, partition, "XRANGE", start, "+", count),
         store.command(partition, "HGET", store.layout.key("upkeep", partition), "trimmed"),
     )
     return batch, _position(trimmed.decode()) if trimmed else (0, 0)

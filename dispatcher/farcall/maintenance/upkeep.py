@@ -95,7 +95,6 @@ class Upkeep:
         self._ticks_per_heartbeat = max(1, min(_TICKS_PER_HEARTBEAT, int(longest / self._tick)))
         self._policies.hear(home.partitions[0], beat.policy_stamp.decode())
         store.confirmations.hear(beat.durability)
-        store.audits_payloads = bool(beat.audit_payloads)
         store.memory.expire("key", beat.now_ms - beat.key_retention_ms)
         store.memory.expire("sent", beat.now_ms - beat.chat_retention_ms)
         if beat.lease is None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from farcall.audit.events import read_batch
+from farcall.audit.lua import read_events
 from farcall.model.tenants import is_within, scoped, split
 from farcall.model.threads import session_labels
 from farcall.ops.calls import open_records
@@ -174,7 +174,7 @@ async def _time_of_latest(store: Store, partition: int, count: int, since: int) 
     """When the partition's newest `count` events began, or `since` if it has had fewer since then."""
     first = "+"
     while True:
-        entries, more = await read_batch(store, partition, "XREVRANGE", first, str(since), count)
+        entries, more = await read_events(store, partition, "XREVRANGE", first, str(since), count)
         if not more:
             return since
         first, count = f"({entries[-1][0].decode()}", count - len(entries)

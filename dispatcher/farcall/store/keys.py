@@ -118,6 +118,8 @@ KEYS = {
     "request_clients": Key("request_clients:{session}", "zset"),
     "webhooks": Key("webhooks", "hash"),
     "webhook_backlog": Key("webhook_backlog", "zset"),
+    "webhook_new": Key("webhook_new", "zset"),
+    "webhook_turns": Key("webhook_turns", "hash"),
     "webhook_due": Key("webhook_due", "zset"),
     "webhook_failures": Key("webhook_failures", "hash"),
     "webhook_senders": Key("webhook_senders", "zset"),

@@ -68,8 +68,6 @@ class Store:
         self.client_turns = Turns(1)
         """And only one about its clients, since each of those revisits the session's calls."""
         self.holds_clients = False
-        self.audits_payloads = settings.audit_payloads
-        """The namespace's setting, as of the last heartbeat."""
         self.inbox = Inbox()
         self.memory = Memory()
         self.known: dict[int, Known] = defaultdict(Known)

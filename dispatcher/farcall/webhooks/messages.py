@@ -34,12 +34,6 @@ class Message:
     body: bytes
 
 
-def types_of(pairs: list[bytes]) -> list[bytes]:
-    """The types that a stream entry could be sent as. An approval closes when its call stops waiting for it."""
-    closes = pairs[17] == b"awaiting_approval"  # `previous`: see audit/lua/lib/events.lua
-    return [b"approval_closed", pairs[1]] if closes else [pairs[1]]
-
-
 async def write_message(store: Store, partition: int, event: Event, kind: str, *, arguments: bool) -> Message:
     data: dict[str, Any] = asdict(event) | {"type": kind}
     del data["arguments"], data["result"]

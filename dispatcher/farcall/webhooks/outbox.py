@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple, NoReturn
 
-from farcall.audit.events import read_batch, read_event
+from farcall.audit.events import read_event
 from farcall.base.errors import FarcallError
 from farcall.store.link import Link
 from farcall.store.store import Store
 from farcall.webhooks import lua
-from farcall.webhooks.messages import URGENT, Message, types_of, write_message
+from farcall.webhooks.messages import URGENT, Message, write_message
 from farcall.webhooks.shares import Share
 from farcall_common.log import Logger
 from farcall_common.tasks import Tasks, together, wait_at_most
@@ -29,7 +29,6 @@ SLOTS = 32
 RETRY_SLOTS = 16
 """How many of those may be retries, so that events that always fail leave room for new ones."""
 _FAILURES_OF_A_DEAD_RECEIVER = 64
-_PAGE = 100
 _READS_PER_SECOND = 16
 """Of the streams, by all idle gateways together."""
 _REVISIT_INTERVAL = 60
@@ -74,7 +73,7 @@ class Outbox:
         self, store: Store, send: Send, *, types: Collection[str], arguments: bool, timeout: float
     ) -> None:
         self._store, self._send, self._arguments = store, send, arguments
-        self._priorities = {each.encode(): 0 if each in URGENT else 1 for each in types}
+        self._priorities = {each: 0 if each in URGENT else 1 for each in types}
         self._share = Share(store)
         self._lease_ms = round(timeout * 1000) + self._share.lease_ms
         self._first = f"{store.known[0].now_ms() - 1}-0"
@@ -144,34 +143,20 @@ class Outbox:
         await together(self._queue(each) for each in partitions if self._queues[each].visited < stale)
         streams = {store.layout.key("events", each).encode(): each for each in partitions}
         positions = [self._queues[each].position for each in partitions]
-        count = 1 if store.audits_payloads else _PAGE  # XREAD has no limit in bytes.
-        pages = await store.command(partitions[0], "XREAD", "COUNT", count, "STREAMS", *streams, *positions)
-        if count == 1:
-            return any(await together(self._read_payloads(streams[stream]) for stream, _ in pages or ()))
-        await together(self._queue(streams[stream], entries) for stream, entries in pages or ())
-        return any(len(entries) == _PAGE for _, entries in pages or ())
+        news = await store.command(partitions[0], "XREAD", "COUNT", 1, "STREAMS", *streams, *positions)
+        return any(await together(self._queue(streams[stream]) for stream, _ in news or ()))
 
-    async def _read_payloads(self, partition: int) -> bool:
-        first = f"({self._queues[partition].position.decode()}"
-        entries, more = await read_batch(self._store, partition, "XRANGE", first, "+", _PAGE)
-        await self._queue(partition, entries)
-        return bool(more)
-
-    async def _queue(self, partition: int, entries: Iterable[tuple[bytes, list[bytes]]] = ()) -> None:
-        """With no entries, it only learns the state of the queue, and keeps its keys from expiring."""
+    async def _queue(self, partition: int) -> bool:
+        """True if there is more to read. It also learns the state of the queue, and keeps its keys from expiring."""
         queue = self._queues[partition]
-        last, wanted = queue.position, {}
-        for last, pairs in entries:
-            for kind in types_of(pairs):
-                if kind in self._priorities:
-                    wanted[f"{last.decode()} {kind.decode()}"] = self._priorities[kind]
-        queued = await lua.queue(self._store, partition, self._first, queue.position, last, wanted)
+        queued = await lua.queue(self._store, partition, self._first, self._priorities)
         queue.position, queue.visited = queued.position, time.monotonic()
         queue.hear(queued.due_in_ms)
         if queued.lost:
             log.error("webhooks_lost", partition=partition, count=queued.lost)
         if queued.gap:
             log.error("webhook_gap", partition=partition)
+        return bool(queued.more)
 
     # Sending.
 
@@ -231,7 +216,7 @@ class Outbox:
                     queue.changed.set()
 
     async def _deliver(self, partition: int, lease: lua.Lease) -> Failure | None:
-        entry_id, kind = lease.name.split()
+        *_, entry_id, kind = lease.name.split()
         try:
             event = read_event(partition, entry_id, lease.event)
             message = await write_message(

@@ -77,11 +77,11 @@ async def _read(store: Store, partition: int) -> dict[bytes, bytes]:
     backlog, retrying, oldest, unread = await asyncio.gather(
         ask("ZCARD", "webhook_backlog"),
         ask("HLEN", "webhook_failures"),
-        ask("ZRANGE", "webhook_backlog", 0, 0),
+        ask("ZRANGE", "webhook_backlog", 0, 0, "WITHSCORES"),
         ask("XRANGE", "events", b"(" + position, "+", "COUNT", 1),
     )
     flat = await ask("HGETALL", "webhooks")
     state = dict(zip(flat[::2], flat[1::2], strict=True))
-    if waiting := [*oldest, *(entry_id for entry_id, _ in unread)]:
+    if waiting := [*oldest[1:], *(entry_id for entry_id, _ in unread)]:
         state[b"oldest_ms"] = waiting[0].partition(b"-")[0]
     return state | {b"backlog": b"%d" % backlog, b"retrying": b"%d" % retrying}

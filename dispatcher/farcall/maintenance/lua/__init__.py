@@ -36,7 +36,6 @@ class Heartbeat(NamedTuple):
     policy_stamp: bytes
     key_retention_ms: int
     chat_retention_ms: int
-    audit_payloads: int
     lease: SweeperLease | None = None
     """Set if this process is the shard's sweeper."""
 

@@ -1,7 +1,7 @@
 -- A process's sign of life, in one partition of each shard. It also elects the shard's sweeper. Safe to resend.
 -- Sweeps are safe to run twice, so a sweeper that has lost its lease unawares does no harm.
--- Returns: {now, the newest write's time, gateway timeout, durability, policy stamp, key retention, chat retention,
---          1 if payloads are audited}, and for the sweeper also
+-- Returns: {now, the newest write's time, gateway timeout, durability, policy stamp, key retention, chat retention},
+--          and for the sweeper also
 --          {when the last outage ended, event retention, the live processes that hold clients or false if unknown}
 -- Uses: store/base
 local process, holds_clients = unpack(ARGV)
@@ -28,12 +28,12 @@ end
 if holds_clients ~= '' then redis.call('ZADD', heartbeats_key(), now_text, process) end
 
 local reply = { now, reached_ms, timeout_ms, setting('durability'), policy_stamp,
-  setting('key_retention_ms'), setting('chat_retention_ms'), setting('audit_payloads') }
+  setting('key_retention_ms'), setting('chat_retention_ms') }
 if not sweeps then return reply end
 local live = false
 if now >= outage_ms + timeout_ms then
   redis.call('ZREMRANGEBYSCORE', heartbeats_key(), '-inf', whole(now - timeout_ms))
   live = redis.call('ZRANGE', heartbeats_key(), 0, -1)
 end
-reply[9] = { outage_ms, setting('event_retention_ms'), live }
+reply[8] = { outage_ms, setting('event_retention_ms'), live }
 return reply

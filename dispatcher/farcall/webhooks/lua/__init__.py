@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import orjson
+
 from farcall.store.scripts import Runner, Script
 
 _QUEUE = Script(__name__, "queue_webhooks")
@@ -15,13 +17,11 @@ class Queued(NamedTuple):
     due_in_ms: int
     lost: int
     gap: int
+    more: int
 
 
-async def queue(
-    on: Runner, partition: int, first: str, after: bytes, to: bytes, priorities: Mapping[str, int]
-) -> Queued:
-    pairs = (part for name, priority in priorities.items() for part in (name, str(priority)))
-    return Queued(*await on.run(_QUEUE, partition, first, after, to, *pairs))
+async def queue(on: Runner, partition: int, first: str, priorities: Mapping[str, int]) -> Queued:
+    return Queued(*await on.run(_QUEUE, partition, first, orjson.dumps(priorities)))
 
 
 class Lease(NamedTuple):

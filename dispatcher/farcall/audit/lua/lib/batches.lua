@@ -1,14 +1,11 @@
--- Reading the audit trail. With `audit_payloads` one event can take megabytes, so a batch is bounded in bytes too.
+-- Reading the audit trail. Any event may have megabytes of payloads, whatever `audit_payloads` is now.
+-- Redis cannot say how large one is, so they are read one at a time.
 -- Uses: store/base
 
 local BATCH_PAYLOAD_BYTES, ARGUMENTS, RESULT = 1024 * 1024, 40, 42 -- see audit/lua/lib/events.lua
 
 -- `command` is XRANGE or XREVRANGE. Returns the entries, and whether it stopped at a limit, so that more may follow.
 local function read_batch(command, first, last, count)
-  if setting('audit_payloads') == 0 then
-    local entries = redis.call(command, events_key(), first, last, 'COUNT', count)
-    return entries, #entries == count
-  end
   local entries, bytes = {}, 0
   while #entries < count and bytes < BATCH_PAYLOAD_BYTES do
     local entry = redis.call(command, events_key(), first, last, 'COUNT', 1)[1]
