@@ -28,6 +28,8 @@ class Setup(BaseModel):
     ports: list[int]
     """The shared gateway's, and then the spare one's if the scene has it."""
     spare_pid: int | None
+    webhook_port: int
+    """Where the gateways post, if the scene has webhooks."""
 
     @property
     def url(self) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from benchmarks.fairness import more_scenes
 from benchmarks.fairness.session import NAME, Frame, Session, Tab, for_ever
 from farcall.backend.support import most_values
 
@@ -24,6 +25,7 @@ class Scene(NamedTuple):
     prepare: Prepare
     spare_gateway: bool = False
     worker: bool = False
+    webhooks: bool = False
     quiet_scripts: bool = False
     """Whether the quiet session runs scripts, in place of calls."""
 
@@ -230,6 +232,13 @@ async def _long_scripts(session: Session) -> Play:
     await session.tabs(1, [_ECHO], result=b"1")
     code = f"for (let n = 0; n < {session.limits.script_calls}; n++) await api.client.echo({{ n }})"
     return for_ever(*[partial(session.script, code)] * 8)
+
+
+# Tenants, runs and webhooks.
+
+SCENES["a tenant with the costliest policy"] = Scene(more_scenes.costly_policy)
+SCENES["cancelling full runs"] = Scene(more_scenes.cancelled_runs)
+SCENES["a burst of webhooks"] = Scene(more_scenes.webhook_burst, webhooks=True)
 
 
 # Ending.

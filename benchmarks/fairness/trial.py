@@ -28,6 +28,10 @@ def run_scene(name: str, seconds: float) -> Result:
     with ExitStack() as stack:
         redis = stack.enter_context(new_redis())
         env = {"FARCALL_REDIS_URL": redis.url, "FARCALL_SECRET": secret}
+        webhook_port = free_port()
+        if scene.webhooks:
+            env["FARCALL_WEBHOOK_URL"] = f"http://127.0.0.1:{webhook_port}/"
+            env["FARCALL_WEBHOOK_SECRET"] = f"whsec_{secret}"
 
         def farcall(*arguments: object) -> Role:
             return stack.enter_context(Role("-m", "farcall_cli", *arguments, "--log-level", "error", env=env))
@@ -37,7 +41,14 @@ def run_scene(name: str, seconds: float) -> Result:
         if scene.worker:
             farcall("worker", "--scripts")
         spare_pid = spares[0].pid if spares else None
-        setup = Setup(scene=name, redis_url=redis.url, secret=secret, ports=ports, spare_pid=spare_pid)
+        setup = Setup(
+            scene=name,
+            redis_url=redis.url,
+            secret=secret,
+            ports=ports,
+            spare_pid=spare_pid,
+            webhook_port=webhook_port,
+        )
         quiet, noisy = (
             stack.enter_context(Role("-m", f"benchmarks.fairness.{role}", setup.model_dump_json()))
             for role in ("quiet", "noisy")
