@@ -55,6 +55,13 @@ async def test_pages_of_events(stack, dispatcher):
     assert max(map(len, pages)) == 4
 
 
+async def test_a_long_page_is_read_in_small_batches(stack, monkeypatch):
+    dispatcher, counts, read = await stack.dispatcher(), [], events.lua.read_events
+    monkeypatch.setattr(events.lua, "read_events", lambda *inputs: counts.append(inputs[-1]) or read(*inputs))
+    assert (await dispatcher.events(limit=100_000)).events
+    assert sum(counts) <= 500
+
+
 @pytest.mark.parametrize("indexed", [False, True])
 async def test_searches(stack, dispatcher, indexed):
     made, store = await large_calls(stack, dispatcher), dispatcher._parts.store

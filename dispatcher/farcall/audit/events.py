@@ -16,6 +16,8 @@ Position = tuple[int, int]
 PAGE_PAYLOAD_BYTES = 16 * 1024 * 1024
 """A page ends once the arguments and results that were read for it come to this."""
 
+_EVENTS_AT_ONCE = 500
+"""From all partitions together, since Redis may run their scripts with nothing between them."""
 _POSITION = re.compile(r"(\d{1,19})-(\d{1,19})")
 
 
@@ -109,9 +111,9 @@ async def read_events(
 
     events: list[Event] = []
     unread = [store.layout.partition(within)] if within else list(partitions)
-    gap, count = False, 500 if within else max(16, 2 * limit // len(partitions))
-    room = PAGE_PAYLOAD_BYTES
+    gap, room = False, PAGE_PAYLOAD_BYTES
     while unread and len(events) < limit and most_skipped > 0 and room > 0:
+        count = max(16, (_EVENTS_AT_ONCE if within else min(2 * limit, _EVENTS_AT_ONCE)) // len(unread))
         pages = await asyncio.gather(*(_after(store, each, positions[each], count) for each in unread))
         found, full = [], []
         for partition, ((entries, more), trimmed) in zip(unread, pages, strict=True):

@@ -174,7 +174,7 @@ async def _time_of_latest(store: Store, partition: int, count: int, since: int) 
     """When the partition's newest `count` events began, or `since` if it has had fewer since then."""
     first = "+"
     while True:
-        entries, more = await read_events(store, partition, "XREVRANGE", first, str(since), count)
+        entries, more = await read_events(store, partition, "XREVRANGE", first, str(since), min(count, 500))
         if not more:
             return since
         first, count = f"({entries[-1][0].decode()}", count - len(entries)
