@@ -18,6 +18,7 @@ end
 local function retire_approvals(call, reason, retention_ms)
   keep_members(call.session) -- so that erasing their user finds them
   for id in words(add_word(call.voided, call.approvals)) do
+    work = work + 20
     local approval = load_approval(id)
     if approval then
       refund_retained(call.session, #(approval.schema or ''))
