@@ -11,7 +11,7 @@ import pytest
 
 from farcall import CallRequest, InvalidPolicy, Policy
 from farcall.base import stopwatch
-from farcall.policy import conditions, decision, named
+from farcall.policy import conditions, decision, named, pace
 from farcall.policy import policy as policy_module
 from farcall.policy.conditions import Condition, ConditionFailed, Facts
 from farcall.policy.deadline import Deadline
@@ -271,6 +271,19 @@ def test_all_that_a_tenants_condition_reads_counts():
     for context, resources, decided in (9, 9, "allow"), (2000, 9, "deny"), (9, 2000, "deny"):
         call = CallRequest("s", "send", context={"a": [1] * context}, resources=("r",) * resources)
         assert policy.evaluate(call).decision == decided
+
+
+async def test_a_thread_rests_after_each_long_step_of_a_tenants_policy(stack, monkeypatch):
+    looks, rests = itertools.count(), []
+    monkeypatch.setattr(pace, "thread_time", lambda: next(looks) / 100)
+    monkeypatch.setattr(pace, "sleep", lambda _: rests.append(threading.current_thread()))
+    await stack.client(tenant="acme", tools={"echo": echo})
+    acme = (await stack.dispatcher()).tenant("acme")
+    when = "args.to.exists(a, a == 'rests')"
+    await acme.apply_policy(Policy.from_dict({"rules": [{"tool": "*", "when": when, "decision": "deny"}]}))
+
+    assert (await acme.call("s1", "echo", {"to": [*MANY, "rests"]})).reason == "rule_denied"
+    assert len(rests) > len(MANY) and threading.current_thread() not in rests
 
 
 def test_only_a_small_step_of_a_tenants_condition_runs_on_the_event_loop(monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import orjson
@@ -20,6 +21,7 @@ from farcall.model.threads import UNTRUSTED, session_labels, thread_labels
 from farcall.model.tools import Consent, Tool
 from farcall.model.values import clip
 from farcall.policy import Policy
+from farcall.policy.pace import paced
 from farcall.policy.question import Question
 from farcall.policy.tenants import THE_REST, tightening
 from farcall.schemas.compiling import compile_schema
@@ -149,7 +151,7 @@ async def apply_rules(case: Case, allowances: Allowances) -> tuple[Judgement, tu
     if own := in_force.tenant:
         tenant = split(call["session"])[0]
         tightened = own.policy._evaluate_briefly(question) or await allowances.aside(
-            call["session"], own.policy.evaluate, case.request()
+            call["session"], partial(paced, own.policy.evaluate), case.request()
         )
         tenants_rules = [ReceiptRule(each, "tenant", own.version) for each in _rules_of(tightened)]
         if tightened.decision == "deny":

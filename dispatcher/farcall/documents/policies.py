@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from farcall.base.cache import Cache
@@ -11,6 +12,7 @@ from farcall.model.tenants import scoped, whole
 from farcall.model.threads import UNTRUSTED
 from farcall.model.tools import Effect, Tool, ToolDeclaration
 from farcall.policy import NO_POLICY, Policy
+from farcall.policy.pace import paced
 from farcall.policy.tenants import check_tenant_policy, tightening
 from farcall.store.store import Store
 
@@ -105,7 +107,7 @@ class Policies:
 
     async def apply(self, tenant: str | None, policy: Policy, by: str, replaces: int | None) -> int:
         if tenant:
-            check_tenant_policy(policy)
+            await self._store.allowances.aside(whole(tenant), paced, check_tenant_policy, policy)
         name, layout = scoped(tenant, "policy"), self._store.layout
         while True:
             # After a failover the home partition can be behind another, whose version must not be reused.
@@ -150,13 +152,14 @@ class Policies:
     async def _read_tenants(self, partition: int, tenant: str) -> PolicyInForce:
         stored = await self._documents.read(scoped(tenant, "policy"), partition)
         stamp = stored.stamp.decode()
-        policy = await self._store.allowances.aside(whole(tenant), tightening, stored.body or b"{}")
+        policy = await self._store.allowances.aside(whole(tenant), paced, tightening, stored.body or b"{}")
         own = PolicyInForce(version_of(stamp), policy, stamp)
         return self._tenants.put((tenant, stamp), own, 3000 + _COMPILED_BYTES * len(stored.body))
 
     async def _compile(self, tenant: str | None, document: bytes) -> Policy:
         """In a thread: a long policy takes a while, and the first condition imports a library."""
-        return await self._store.allowances.aside(whole(tenant), Policy._from_document, document)
+        read = partial(paced, Policy._from_document) if tenant else Policy._from_document
+        return await self._store.allowances.aside(whole(tenant), read, document)
 
     async def _stamp(self, name: str, partition: int) -> str:
         key = self._store.layout.key("stamp", partition, name=name)

@@ -5,6 +5,7 @@ Nothing runs, and none of the host's code is asked. Only `with_session` and `try
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from farcall.budgets.charges import NoRoom, read_debits
@@ -17,6 +18,7 @@ from farcall.model.threads import session_labels, thread_labels
 from farcall.model.tools import Effect, ToolDeclaration
 from farcall.model.values import BadValue
 from farcall.policy.named import named_in
+from farcall.policy.pace import paced
 from farcall.policy.policy import Explanation, Policy, RuleTrace
 from farcall.policy.tenants import THE_REST
 from farcall.schemas.compiling import compile_schema
@@ -131,8 +133,9 @@ async def try_in_force(
         request, runs_on = await with_session(views, request)
         if not runs_on:
             notes.append("No client of this session offers the tool, so a real call would end as invalid.")
+    attempt = partial(paced, try_call) if in_force.tenant else try_call
     request, result = await store.allowances.aside(
-        whole(request.tenant), try_call, in_force, replace(request, session=session), user_messages, runs_on
+        whole(request.tenant), attempt, in_force, replace(request, session=session), user_messages, runs_on
     )
     if result.decision in ("allow", "ask"):
         if (entry := in_force.policy._catalogue.get(request.tool)) and entry.consent:

@@ -15,6 +15,7 @@ from farcall.model.values import clip
 from farcall.policy.cost import LOADING_PASSES, MOST_WORK, most_passes, pattern_cost, pieces_of, values_in
 from farcall.policy.deadline import Deadline
 from farcall.policy.fields import suggestion
+from farcall.policy.pace import pause
 from farcall.policy.question import Question
 from farcall.policy.urls import urls_in
 
@@ -101,6 +102,7 @@ def tenants_cost(source: str) -> tuple[float, float]:
     """Its passes, and the values that it has itself. Raises `ValueError` if a tenant may not use it."""
     import cel
 
+    pause()
     code = _code(source)
     if any(loop[1] == "map" for loop in _BOUND.finditer(code)):
         raise ValueError("uses `map`, which a tenant's policy may not; use `all`, `exists` or `filter`")
@@ -126,6 +128,7 @@ class Condition:
         # Importing cel takes half a second, which a policy with no conditions need not pay.
         import cel
 
+        pause()
         try:
             self.program = cel.compile(source)
         except ValueError as error:
@@ -165,6 +168,7 @@ class Condition:
                 )
         literals, searches, compiling = _REGEX.findall(source), list(_MATCHES.finditer(code)), Stopwatch()
         for literal in literals:
+            pause()
             try:
                 with compiling:
                     cel.evaluate(f'"".matches({literal})')
@@ -297,6 +301,7 @@ class Facts:
             if not self._deadline.allows(LOADING_PASSES * self._sizes[name]):
                 raise ConditionFailed(TOO_SLOW)
         self._context.add_variable(name, value)
+        pause()
 
     def _load_variables(self, names: frozenset[str]) -> None:
         request = self._request = self._request or self._question.request()

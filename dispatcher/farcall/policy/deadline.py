@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from farcall.policy.pace import pause
+
 
 class Deadline:
     """It is checked between steps, none of which is more than one pass over the call."""
@@ -25,6 +27,7 @@ class Deadline:
         return not self.passed
 
     def has_passed(self) -> bool:
+        pause()
         if self._clock() > self._ends:
             self.passed = True
         return self.passed

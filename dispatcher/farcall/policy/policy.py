@@ -21,7 +21,6 @@ from farcall.policy.decision import Matcher, decide
 from farcall.policy.question import Question
 from farcall.policy.rules import Rule
 
-_CPU_SECONDS = 1.0
 _BRIEF_SECONDS = 0.002
 
 _Plan = tuple[list[Rule], Ruling | None]
@@ -56,6 +55,7 @@ class Policy:
     """
 
     _most_work = 0
+    _cpu_seconds = 1.0
 
     def __init__(self, spec: formats.PolicySpec, notes: tuple[str, ...] = ()) -> None:
         self._spec = spec
@@ -125,7 +125,9 @@ class Policy:
         work = Stopwatch()
         with work:
             return decide(
-                rules, Question.of(request), Deadline(work.so_far, _CPU_SECONDS, most_work=self._most_work)
+                rules,
+                Question.of(request),
+                Deadline(work.so_far, self._cpu_seconds, most_work=self._most_work),
             )
 
     def _evaluate_briefly(self, question: Question) -> Ruling | None:
@@ -147,7 +149,7 @@ class Policy:
     def explain(self, request: CallRequest) -> Explanation:
         """What `evaluate` decides, and why each rule did or did not match."""
         matcher = Matcher(
-            Question.of(request), Deadline(thread_time, _CPU_SECONDS, most_work=self._most_work)
+            Question.of(request), Deadline(thread_time, self._cpu_seconds, most_work=self._most_work)
         )
         traces = []
         for rule in self._rules:

@@ -7,6 +7,7 @@ from farcall.base.errors import InvalidPolicy
 from farcall.policy import formats
 from farcall.policy.conditions import from_tenant, tenants_cost
 from farcall.policy.cost import MOST_WORK
+from farcall.policy.pace import paced
 from farcall.policy.policy import Policy
 from farcall.policy.rules import RuleSpec
 
@@ -18,13 +19,14 @@ _ALLOW_THE_REST = RuleSpec.model_validate({"id": THE_REST, "tool": "*", "decisio
 
 class _TenantPolicy(Policy):
     _most_work = MOST_WORK
+    _cpu_seconds = 0.5
 
 
 def read_tenant_policy(given: str | Mapping[str, Any]) -> Policy:
-    """It refuses a costly condition before compiling it."""
+    """It refuses a costly condition before compiling it. Run it in a thread."""
     token = from_tenant.set(True)
     try:
-        return Policy.parse(given) if isinstance(given, str) else Policy.from_dict(given)
+        return paced(Policy.parse if isinstance(given, str) else Policy.from_dict, given)
     finally:
         from_tenant.reset(token)
 
