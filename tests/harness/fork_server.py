@@ -19,7 +19,7 @@ from contextlib import nullcontext, suppress
 from importlib import import_module
 
 
-def serve(control):
+def serve(control, preloaded):
     """Returns only in a child, with its request. The server exits when the tests hang up."""
     reports, (woken, wake) = {}, socket.socketpair()
     wake.setblocking(False)
@@ -39,10 +39,14 @@ def serve(control):
         if not packet:
             os._exit(0)
         request, (report, *streams) = json.loads(packet), descriptors
+        known = len(sys.modules)
         with warnings.catch_warnings(action="error") if streams[3:] else nullcontext():
             for module in request["preload"]:
                 with suppress(Exception):  # The child meets the same error, and shows it.
                     import_module(module)
+        if len(sys.modules) != known:
+            ours = {"__main__", *sys.stdlib_module_names}
+            preloaded[:] = [name for name in sys.modules if name.partition(".")[0] not in ours]
         for script in getattr(sys.modules.get("farcall.store.scripts"), "SCRIPTS", {}).values():
             script.sha  # noqa: B018  Assembling the Lua takes each process a fifth of a second.
         gc.freeze()
@@ -74,9 +78,7 @@ def keep(names):
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([sys.modules.pop(name, None) for name in names]))
 
 
-def run(request, preloaded):
-    ours = {"__main__", *sys.stdlib_module_names}
-    preloaded.extend(name for name in sys.modules if name.partition(".")[0] not in ours)
+def run(request):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
@@ -104,4 +106,4 @@ if __name__ == "__main__":
     gc.disable()
     preloaded = []
     atexit.register(keep, preloaded)  # Registered first, so it runs last.
-    run(serve(socket.socket(fileno=int(sys.argv[1]))), preloaded)
+    run(serve(socket.socket(fileno=int(sys.argv[1])), preloaded))
