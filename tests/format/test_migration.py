@@ -110,6 +110,7 @@ async def test_a_process_that_refuses_the_redis_leaves_the_namespace_to_the_old_
     assert json.loads(await redis.get(layout))["format"] == FORMAT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 async def test_an_old_gateway_that_still_runs_changes_nothing_and_its_calls_go_on(
     kind, make_stack, own_redis, first_release, tmp_path
