@@ -6,6 +6,7 @@ A scene prepares, which is not timed, and returns its play. The play goes on unt
 import asyncio
 import os
 import signal
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from functools import partial
 from secrets import token_hex
@@ -15,6 +16,7 @@ import orjson
 
 from benchmarks.fairness import more_scenes
 from benchmarks.fairness.session import NAME, Frame, Session, Tab, for_ever
+from farcall import Attachment
 from farcall.backend.support import most_values
 
 Play = Callable[[], Awaitable[Any]]
@@ -26,6 +28,7 @@ class Scene(NamedTuple):
     spare_gateway: bool = False
     worker: bool = False
     webhooks: bool = False
+    agent: bool = False
     quiet_scripts: bool = False
     """Whether the quiet session runs scripts, in place of calls."""
 
@@ -167,6 +170,85 @@ async def _results(session: Session) -> Play:
             session.counts[await tab.verdicts.get()] += 1
 
     return for_ever(*[call] * 4)
+
+
+@_scene("the largest results, late")
+async def _late_results(session: Session) -> Play:
+    [tab] = await session.tabs(1)
+    result = orjson.Fragment(_empty_lists(session.limits.result_bytes))
+
+    async def call() -> None:
+        for call_id in await session.submit(1, "echo"):
+            names = {"call_id": call_id, "claim": token_hex(16)}
+            await tab.send({"type": "claim"} | names)
+            while names not in tab.started:
+                await asyncio.sleep(0.01)
+            for frame in ({"type": "interrupted"}, {"type": "result", "result": result}):
+                await tab.send(frame | names)
+                session.counts[await tab.verdicts.get()] += 1
+
+    return for_ever(call)
+
+
+@_scene("the largest outcome, read again and again")
+async def _outcome(session: Session) -> Play:
+    [tab] = await session.tabs(1, [_ECHO], result=_empty_lists(session.limits.result_bytes))
+    [call_id] = await session.submit(1, "echo")
+    await tab.verdicts.get()
+    return for_ever(*[partial(session.read, call_id)] * 4)
+
+
+@_scene("an agent gets the largest results", agent=True)
+async def _agent(session: Session) -> Play:
+    """Four in each step."""
+    await session.tabs(1, [_ECHO], result=orjson.dumps("x" * (session.limits.result_bytes - _MARGIN)))
+    chat = session.dispatcher.chat
+
+    async def ask() -> None:
+        if run_id := await session.attempt(chat.send(NAME, "Go.", user=NAME)):
+            session.counts[(await chat.wait(NAME, run_id)).state] += 1
+
+    await ask()  # The worker may still be starting.
+    return for_ever(ask)
+
+
+@_scene("a script gets the largest results", worker=True)
+async def _script(session: Session) -> Play:
+    await session.tabs(1, [_ECHO], result=orjson.dumps("x" * (session.limits.result_bytes - _MARGIN)))
+    return for_ever(partial(session.script, "await Promise.all([1, 2].map(() => api.client.echo({})))"))
+
+
+@_scene("the largest files")
+async def _files(session: Session) -> Play:
+    """One tab keeps sending them, and four keep reading one."""
+    sender, *readers = await session.tabs(5, scopes=["tools", "chat"])
+    data, chat = b"x" * session.limits.result_bytes, session.dispatcher.chat
+    await chat.send(NAME, "", user=NAME, files=[Attachment(data, "text/plain")])
+    [message] = (await chat.messages(NAME)).messages
+    file = {"media_type": "text/plain", "data": b64encode(data).decode()}
+    send = partial(sender.ask, {"type": "send_message", "text": "", "files": [file]})
+    read = {"type": "read_file", "file_id": message.parts[0].model_dump()["id"]}
+    return for_ever(send, *(partial(tab.ask, read) for tab in readers))
+
+
+@_scene("reloading under the most arguments")
+async def _open_arguments(session: Session) -> Play:
+    """Each connection is sent all the session's open calls again."""
+    [tab], limits = await session.tabs(1, [_ECHO]), session.limits
+    arguments = {"text": "x" * (limits.argument_bytes - _MARGIN)}
+    calls = limits.open_bytes // limits.argument_bytes - 1
+    for _ in range(calls):
+        await session.dispatcher.submit(NAME, "echo", arguments, run_timeout=600)
+
+    async def reload() -> None:
+        while len(tab.started) < calls and not tab.reading.done():
+            await asyncio.sleep(0.01)
+        session.counts["started"] += len(tab.started)
+        tab.started.clear()
+        tab.socket.transport.abort()
+        await tab.connect()
+
+    return for_ever(reload)
 
 
 @_scene("the largest arguments")

@@ -83,6 +83,14 @@ class Session:
         self.counts[answer.get("reason", "open")] += 1
         return None
 
+    async def read(self, call_id: str) -> None:
+        """An outcome over HTTP. It is not parsed, which would only take this machine's CPU from the others."""
+        response = await self._http.get(f"/v1/sessions/{NAME}/calls/{call_id}")
+        if response.is_error:
+            return await self.refused(response.json()["error"]["code"])
+        self.counts["read"] += 1
+        return None
+
     async def script(self, code: str) -> None:
         if execution := await self.attempt(self.dispatcher.scripts.submit(NAME, code)):
             self.counts["submitted"] += 1

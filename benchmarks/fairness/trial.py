@@ -40,6 +40,8 @@ def run_scene(name: str, seconds: float) -> Result:
         _, *spares = [farcall("gateway", "--port", port) for port in ports]
         if scene.worker:
             farcall("worker", "--scripts")
+        if scene.agent:
+            farcall("worker", "--agents", "benchmarks.fairness.agent:AGENT")
         spare_pid = spares[0].pid if spares else None
         setup = Setup(
             scene=name,

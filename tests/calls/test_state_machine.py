@@ -151,7 +151,7 @@ class Calls(RuleBasedStateMachine):
     @rule(index=recent, instance=instances)
     def claim(self, index, instance):
         call_id, nonce = self.call(index), self.fresh("nonce")
-        if self.run("claim", call_id, "s", instance, nonce, "")[0] == "start":
+        if self.run("claim", call_id, "s", instance, nonce, "", "")[0] == "start":
             assert call_id not in self.winners, "two claims won"
             self.winners[call_id] = nonce
 
@@ -165,7 +165,7 @@ class Calls(RuleBasedStateMachine):
         call_id = self.call(index)
         self.claims[call_id] = self.record(call_id).get("claim", "none")
         claim = self.claims[call_id] if honest else "forged"
-        inputs = (call_id, "s", instance, claim, "", reason, "", "[]", "[]")
+        inputs = (call_id, "s", instance, claim, "", reason, "", "[]", "[]", "")
         answer = self.run("finish", *inputs, again=lambda *both: both == ("accepted", "duplicate"))
         assert honest or answer == "stale_claim"
         if answer == "accepted":

@@ -2,6 +2,7 @@
 
 import farcall
 from farcall.budgets.charges import Owner
+from farcall.store.staging import staged
 from farcall.webhooks import lua as deliveries
 from farcall.webhooks.shares import Share
 from farcall_client import Attachment
@@ -21,6 +22,7 @@ RULES = """\
 LATER_TOOLS = [*TOOLS, *({"name": name, "timeout_ms": 1000 * HOUR} for name in ("post", "tip", "spend"))]
 SECRET = "no secret: it signs the fixture's tokens"
 FILE = Attachment(b"9:00 museum", "text/plain", "ideas.txt")
+LARGE = "x" * 70_000
 ACME = {"tenant": "acme"}
 
 
@@ -34,6 +36,7 @@ class LaterStory(Story):
     async def held_script(self):
         """The story must be quick after that chapter, so the new ones go before it."""
         await self.half_done_script()
+        await self.large_values()
         await self.tenant()
         await self.threads()
         await self.grants()
@@ -57,6 +60,19 @@ class LaterStory(Story):
         await client.finish(self.starts["replayed"], "one")
         await client.expect("offer")
         await self.script_is_paused("replayed")
+
+    async def large_values(self):
+        """A script has had a large result. A process died before a script took what it had staged."""
+        client = await self.client("large")
+        self.executions["large"] = await self.dispatcher.scripts.submit("large", SCRIPT)
+        await client.finish(await client.take(), LARGE)
+        await client.expect("offer")
+        await self.script_is_paused("large")
+        self.unfinished = [
+            staged(self.dispatcher._parts.store, 0, kind, b"{}") for kind in ("list", "string")
+        ]
+        for each in self.unfinished:
+            await each.__aenter__()
 
     async def tenant(self):
         """Its session has the name of one of the default tenant's."""

@@ -9,7 +9,7 @@ import farcall
 from farcall.store.keys import FORMAT
 from tests.budgets.rig import OK, OVER, how, no_holds
 from tests.format import snapshot
-from tests.format.later_story import ACME, FILE, LATER_TOOLS, SECRET
+from tests.format.later_story import ACME, FILE, LARGE, LATER_TOOLS, SECRET
 from tests.format.test_released_extras import calls, come_back, ended, names, rig  # noqa: F401
 from tests.format.test_released_formats import as_before, dispatcher, each_fixture, stack, told  # noqa: F401
 from tests.harness.mock_model import call
@@ -45,6 +45,14 @@ async def test_a_script_replays_its_journal(dispatcher, script_worker, come_back
     await client.finish(await client.take(), "two")
     done = await dispatcher.scripts.wait("replayed", told["executions"]["replayed"])
     assert done.result == told["starts"]["replayed"]["arguments"] | {"first": "one", "second": "two"}
+
+
+async def test_and_finds_the_copy_of_a_large_result(dispatcher, script_worker, come_back, told):
+    await script_worker()
+    client = await come_back("large")
+    await client.finish(await client.take(), "two")
+    done = await dispatcher.scripts.wait("large", told["executions"]["large"])
+    assert (done.result["first"], done.result["second"]) == (LARGE, "two")
 
 
 async def test_a_tenant_keeps_its_policies_limits_usage_and_approvals(dispatcher, acme, come_back, told):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from farcall.calls import results, submission
+from farcall.calls import request, results, submission
 from farcall.model import sizes
 from farcall.model.values import BadValue, freeze
 from farcall_gateway.connection import messages
@@ -123,8 +123,14 @@ def test_arguments_hold_only_so_many_values(form):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(requests, "_parse"), (submission, "call_digest"), (messages, "parse"), (results, "too_deep")],
-    ids=["the body", "the digest", "the message", "the result"],
+    [
+        (requests, "_parse"),
+        (request, "freeze"),
+        (submission, "call_digest"),
+        (messages, "parse"),
+        (results, "too_deep"),
+    ],
+    ids=["the body", "the copy", "the digest", "the message", "the result"],
 )
 @pytest.mark.parametrize("length", [5, 50_000])
 async def test_only_a_long_call_is_worked_on_in_a_thread(stack, monkeypatch, module, step, length):

@@ -22,6 +22,7 @@ from farcall.executions.records import Ending, Script
 from farcall.maintenance.lua import mark_reached
 from farcall.ops.tally import tally
 from farcall.runs.leases import RunLeases
+from farcall.store.keys import LARGE_VALUE_BYTES
 from farcall.store.scripts import SCRIPTS
 from farcall.store.store import Store
 from tests.budgets.rig import OK, OVER, apply, how, policy, used
@@ -180,6 +181,27 @@ async def executions(dispatcher):
     assert await keep_request_client(dispatcher._parts.store, "s5", "v1", "{}", 60_000) == b"{}"
 
 
+async def large_values(stack, dispatcher):
+    """A run's call has a large result, which becomes a large entry of its history."""
+    large = "é" * LARGE_VALUE_BYTES
+    worker = RunLeases(dispatcher._parts.calls, ["default"], lambda _: None)
+    client = await stack.client(tools={"effect": Effects().handler}, token=stack.token(session="s8"))
+    run_id = await dispatcher.chat.send("s8", "Read it.", user="ana")
+    run = await eventually(lambda: worker.take(run_id))
+    await run.open_step(b"{}", b"[]")
+    call_id = await run.submit("0", "effect", {"text": large})
+    assert (await dispatcher.wait(call_id)).result == {"text": large}
+    for results in (large.encode(), None):
+        await run.release()
+        run = await eventually(lambda: worker.take(run_id))
+        if results:
+            assert run.outcome("0").result == {"text": large}
+            await run.close_step(results)
+    assert run.history[-1] == ("results", large.encode())
+    await run.complete(b"")
+    await client.close()
+
+
 async def operations(dispatcher, session):
     call_id = await dispatcher.find(session, "effect")
     assert (await Backend(dispatcher).ops.report(call_id)).timeline[-1].type == "call_ended"
@@ -289,6 +311,7 @@ async def story(stack):
     assert {name: counts[name] for name in expected} == expected
     await operations(dispatcher, stack.session)
     await budgets(stack, dispatcher)
+    await large_values(stack, dispatcher)
     await upkeep(dispatcher._parts.store)
     await batches(dispatcher._parts.store)
 

@@ -18,7 +18,7 @@ from farcall.base.allowance import Allowances
 from farcall.base.errors import StateLost, UnknownRun
 from farcall.calls.aliases import Alias
 from farcall.calls.calls import StillOpen
-from farcall.calls.request import Arguments, CallOptions, Request, check_text
+from farcall.calls.request import Arguments, CallOptions, check_text, make_request
 from farcall.clients import lua
 from farcall.clients.connected import ClientIdentity, ConnectedClient, Device
 from farcall.clients.request_client import RequestClient
@@ -194,7 +194,7 @@ class Backend:
     ) -> str:
         """`Dispatcher.submit` for a token's user: the caller, and the only user for whom a guarded function runs."""
         caller = check_text("caller", token_user)
-        request = Request(
+        request = await make_request(
             self._store, self.stored_name(session), tool, arguments, caller, options, token_user
         )
         return (await self._parts.calls.submit(request)).call_id

@@ -20,7 +20,8 @@ from farcall.executions.scripts import REREAD_INTERVAL
 from farcall.model.chat_events import ClientCall
 from farcall.model.threads import ANY_TOOL, check_thread, repeat_digest
 from farcall.runs.chat import DEFAULT_AGENT, MOST_FILES, OpenCall, check_agent
-from farcall.runs.leases import Entry, HeldRun
+from farcall.runs.history import Entry
+from farcall.runs.leases import HeldRun
 from farcall.runs.past_calls import PastCall
 from farcall.store.keys import queue_key
 from farcall.store.redis.discovery import Sentinels

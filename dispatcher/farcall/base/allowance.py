@@ -23,7 +23,10 @@ PAUSE_AT = 1.0
 _RESUME_AT = 0.75
 _QUIET = 0.1
 """A session that owes less than this is served even while the whole process is past its rate."""
+_GAP = 0.03
+"""Enough for a quiet call to go all its way."""
 _PROCESSOR_SHARE = 0.25
+_TRANSFERRED_BYTES_PER_SECOND = 32 * 1024 * 1024
 _READS = 4
 _THREADS = 4
 """Few, since each competes with the event loop for the interpreter."""
@@ -69,7 +72,7 @@ class Allowances:
         excess = self.excess(session)
         await asyncio.sleep(excess - _RESUME_AT if excess > PAUSE_AT else 0)
 
-    async def rest(self, session: str, seconds: float) -> None:
+    async def rest(self, session: str, seconds: float = _GAP) -> None:
         """Leave a gap in the work of a session that is in debt, so that another's call meets only one piece of it."""
         if self._session_cost and (owed := self._paid_at.get(session, 0) - monotonic()) > _QUIET:
             await asyncio.sleep(min(owed, seconds))
@@ -96,6 +99,16 @@ class Allowances:
                 return await self._threads.run(session, timed)
             finally:
                 self.charge_time(session, spent)
+
+    @asynccontextmanager
+    async def transfer(self, session: str, size: int) -> AsyncIterator[None]:
+        """Around the write or read of a large value in Redis. It takes turns with the session's work in threads."""
+        async with self._turns.of(session):
+            await self.rest(session, 2 * _QUIET)
+            try:
+                yield
+            finally:
+                self._owe(session, size / _TRANSFERRED_BYTES_PER_SECOND, monotonic())
 
     def close(self) -> None:
         self._threads.close()

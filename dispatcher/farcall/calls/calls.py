@@ -155,6 +155,12 @@ class Calls:
         late = Outcome.from_json(stored) if stored else None
         return late if late and is_within(scoped(late.tenant, late.session), within) else None
 
+    async def outcome_copy(self, partition: int, call_id: str) -> bytes | None:
+        """The copy of a large outcome that the call's run or execution keeps."""
+        key = self.store.layout.key("outcome_copy", partition, call_id=call_id)
+        stored: bytes | None = await self.store.command(partition, "LINDEX", key, 0)
+        return stored
+
     async def cancel(self, call_id: str, within: str, by: str) -> bool:
         """True if the call is now sure never to start."""
         partition = self.partition(call_id)

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from hashlib import sha256
 from os import urandom
 from typing import Any, Literal, TypedDict
+
+import orjson
 
 from farcall.base.errors import InvalidRequest
 from farcall.model.records import CallRecord
@@ -17,6 +20,7 @@ from farcall.store.store import Store
 
 Arguments = Mapping[str, Any] | str | bytes | None
 
+FROZEN_IN_PLACE_BYTES = 16 * 1024
 _APPROVAL_TIMEOUT = 600
 _TOOL_NAME = re.compile(TOOL_NAME)
 
@@ -169,6 +173,28 @@ class Request:
             asked += [call["thread"]] if "thread" in call else []
             asked += [[call["only_user"]]] if call.get("only_user") not in (None, call.get("user")) else []
             call["request"] = _short_digest([*asked, str(self.problem) if self.problem else self.arguments])
+
+
+async def make_request(
+    store: Store,
+    session: str,
+    tool: str,
+    arguments: Arguments,
+    caller: str,
+    options: CallOptions,
+    acting_user: str | None,
+) -> Request:
+    """For a process that many sessions share: long arguments are frozen in a thread. Nobody else may change them."""
+    make = partial(Request, store, session, tool, arguments, caller, options, acting_user)
+    return await store.allowances.aside(session, make) if _is_long(arguments) else make()
+
+
+def _is_long(arguments: Arguments) -> bool:
+    try:
+        text = arguments if isinstance(arguments, str | bytes) else orjson.dumps(arguments)
+    except orjson.JSONEncodeError:  # Only `freeze` can say what is wrong, and it may have far to go.
+        return True
+    return len(text) > FROZEN_IN_PLACE_BYTES
 
 
 def shown_as(tool: str, origin: Origin) -> Literal["whole", "redacted"]:

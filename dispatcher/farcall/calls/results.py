@@ -1,10 +1,10 @@
 """Checks what a handler returned, and puts it in the form that is stored."""
 
-import binascii
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import orjson
+from pybase64 import b64decode
 
 from farcall.model.settings import Settings
 from farcall.model.sizes import FEWEST_VALUES, has_more_values, most_values
@@ -29,6 +29,10 @@ class Ending(NamedTuple):
     result: bytes = b"null"
     attachments: bytes = b"[]"
 
+    @property
+    def size(self) -> int:
+        return len(self.result) + len(self.attachments)
+
     @classmethod
     def failure(cls, reason: str, message: str) -> Self:
         return cls(reason, message[:2000])
@@ -52,7 +56,7 @@ class Ending(NamedTuple):
         size = len(encoded)
         try:
             for each in attachments:
-                size += len(binascii.a2b_base64(each.data, strict_mode=True))
+                size += len(b64decode(each.data, validate=True))
         except ValueError:
             return cls("result_not_encodable", "An attachment is not valid base64.")
         if size > settings.result_bytes:

@@ -22,7 +22,7 @@ from farcall.calls.authorizers import authorize, map_resources
 from farcall.calls.judge import Case, judge
 from farcall.calls.labels import find_named
 from farcall.calls.lua import Existing, Refused, Stored, Submitted
-from farcall.calls.request import Request
+from farcall.calls.request import FROZEN_IN_PLACE_BYTES, Request
 from farcall.documents.documents import Documents
 from farcall.model.authorization import Ask, Authorizer, ResourceMapper
 from farcall.model.digest import call_digest
@@ -35,7 +35,6 @@ from farcall.store.memory import Seen
 from farcall.store.store import Store
 
 _CHECKED_IN_PLACE_BYTES = 1024
-_FROZEN_IN_PLACE_BYTES = 16 * 1024
 _RUN_TIMEOUT = 60
 _MOVED = Refused("moved")
 _NO_VIEW = lua.judged_on()
@@ -139,7 +138,7 @@ class Submitter:
                     "submitted_ms", None
                 )  # Its record is gone because of the loss, not because of its age.
             try:
-                async with store.call_turns.of(call["session"]):
+                async with store.turn(call["session"], len(request.json)):
                     with store.sending_key("key", key, partition, use) if key else _NO_KEY:
                         reply = await lua.submit(store, partition, call, judgement, schema, request.json, on)
             except StateLost:  # It was sent before a loss of writes, so it may have run.
@@ -175,7 +174,7 @@ class Submitter:
         if problem:
             return {"reason": "arguments_off_schema", "message": problem}
         # A resource mapper is the host's code, which may expect the event loop.
-        if len(request.json) > _FROZEN_IN_PLACE_BYTES and call["tool"] not in self._mappers:
+        if len(request.json) > FROZEN_IN_PLACE_BYTES and call["tool"] not in self._mappers:
             await self._store.allowances.aside(call["session"], self._freeze, request, call, view, target)
         else:
             self._freeze(request, call, view, target)

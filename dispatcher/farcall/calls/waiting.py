@@ -11,6 +11,7 @@ from farcall.base.errors import FarcallError, Overloaded, Parked, StateLost, Una
 from farcall.calls import lua
 from farcall.model.outcome import Progress
 from farcall.store.durability import Confirming
+from farcall.store.scripts import Runner
 from farcall.store.store import Store
 from farcall_common.log import Logger
 
@@ -107,7 +108,7 @@ class Waiters:
         # It passes on no progress until its session is checked.
         waiter = self.add(call_id, partition, None, parks)
         try:
-            reply = await lua.wait(self._store, partition, call_id, within, self._store.id)
+            reply = await self._look_up(self._store, partition, call_id, within, self._store.id)
             if reply is None:
                 raise unknown_call(call_id)
             waiter.on_progress = on_progress
@@ -126,13 +127,25 @@ class Waiters:
 
     async def read(self, call_id: str, partition: int, within: str) -> bytes | lua.Open:
         """The outcome, or the call's state while it is open."""
-        reply = await lua.wait(self._store, partition, call_id, within, "")
+        reply = await self._look_up(self._store, partition, call_id, within, "")
         if isinstance(reply, bytes) and (
             confirming := self._store.confirmations.needed_for(partition, [reply])
         ):
-            reply = await lua.wait(confirming, partition, call_id, within, "")
+            reply = await self._look_up(confirming, partition, call_id, within, "")
         if reply is None:
             raise unknown_call(call_id)
+        return reply
+
+    async def _look_up(
+        self, on: Runner, partition: int, call_id: str, within: str, process: str
+    ) -> bytes | lua.Open | None:
+        store = self._store
+        while isinstance(reply := await lua.wait(on, partition, call_id, within, process), lua.Large):
+            key = store.layout.key("outcome", partition, call_id=call_id)
+            async with store.allowances.transfer(reply.session, reply.size):
+                outcome: bytes | None = await store.command(partition, "LINDEX", key, 0)
+            if outcome:
+                return outcome
         return reply
 
     def mark_read(self, partition: int, read: lua.Read) -> None:
@@ -172,7 +185,7 @@ class Waiters:
 
     async def _end_confirmed(self, waiter: Waiter, confirming: Confirming) -> None:
         try:
-            reply = await lua.wait(confirming, waiter.partition, waiter.call_id, "", self._store.id)
+            reply = await self._look_up(confirming, waiter.partition, waiter.call_id, "", self._store.id)
         except FarcallError as error:
             waiter.end(failed_wait(error, waiter.call_id))
         else:
@@ -214,7 +227,7 @@ class Waiters:
         if not waiters:
             return
         try:
-            reply = await lua.wait(self._store, waiters[0].partition, call_id, "", self._store.id)
+            reply = await self._look_up(self._store, waiters[0].partition, call_id, "", self._store.id)
         except FarcallError as error:
             for waiter in waiters:
                 waiter.end(failed_wait(error, call_id))

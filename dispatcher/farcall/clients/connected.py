@@ -1,11 +1,11 @@
 """The server's side of one connected client. A transport only translates frames to and from this."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import orjson
 
@@ -13,9 +13,10 @@ from farcall.base.errors import InvalidRequest, Overloaded, too_much_stored
 from farcall.budgets.lua import Unpaid
 from farcall.budgets.paying import paying, remember
 from farcall.calls.judge import Case, judge
-from farcall.calls.lua import review
+from farcall.calls.lua import Large, review
 from farcall.calls.results import Ending, encode
 from farcall.clients import lua
+from farcall.clients.large_results import finish_large
 from farcall.documents.documents import Consents
 from farcall.model.outcome import Progress
 from farcall.model.records import read_open_call
@@ -26,13 +27,15 @@ from farcall.schemas.compiling import cached_schema, compile_schema
 from farcall.sessions.declarations import check_tools, read_declaration
 from farcall.sessions.toolsets import Toolset, bytes_of, digest_of
 from farcall.sessions.views import Member
-from farcall.store.keys import HOSTS
+from farcall.store.keys import HOSTS, LARGE_VALUE_BYTES
 from farcall_common.log import Logger
 
 if TYPE_CHECKING:
     from farcall.clients.registry import ClientRegistry
 
 log = Logger("farcall.calls")
+
+Reply = TypeVar("Reply")
 
 _REVIEWS_PER_CLAIM = 3
 _CLIENTS_OF_DECLARATIONS = 4
@@ -258,7 +261,11 @@ class ConnectedClient:
         """Start the call on the device, or say why not. An empty `claim` is the gateway's, for a retry-safe call."""
         for _ in range(_REVIEWS_PER_CLAIM):
             async with self._store.call_turns.of(self._group_key):
-                reply = await lua.claim(self._store, self._at, call_id, claim)
+                reply = await lua.claim(self._store, self._at, call_id, claim, "", False)
+            if isinstance(reply, Large):
+                reply = await self._in_turn(
+                    reply, partial(lua.claim, self._store, self._at, call_id, claim, "")
+                )
             if isinstance(reply, Unpaid):
                 reply = await self._pay(call_id, claim, reply)
             if reply == "moved":
@@ -271,11 +278,18 @@ class ConnectedClient:
                 return None
         return "moved"
 
+    async def _in_turn(self, large: Large, read: Callable[[bool], Awaitable[Reply | Large]]) -> Reply:
+        async with self._store.allowances.transfer(large.session, large.size):
+            reply = await read(True)
+        assert not isinstance(reply, Large)
+        return reply
+
     async def _pay(self, call_id: str, claim: str, unpaid: Unpaid) -> lua.Start | str:
         async with paying(self._store, self.partition, call_id, unpaid) as payment:
             if payment.refusal:
                 return payment.refusal
-            reply = await lua.claim(self._store, self._at, call_id, claim, unpaid.ticket)
+            reply = await lua.claim(self._store, self._at, call_id, claim, unpaid.ticket, True)
+            assert not isinstance(reply, Large)
             payment.started = isinstance(reply, lua.Start)
         if isinstance(reply, Unpaid):
             return await self._pay(call_id, claim, reply) if reply.full else "moved"
@@ -285,7 +299,9 @@ class ConnectedClient:
         """Judge a waiting call again for this client, or deliver a retry-safe call's start that it has missed."""
         if call_id in self._started:
             return
-        found = await lua.inspect(self._store, self._at, call_id)
+        inspect = partial(lua.inspect, self._store, self._at, call_id)
+        if isinstance(found := await inspect(False), Large):
+            found = await self._in_turn(found, inspect)
         if isinstance(found, lua.Start):
             if (order := await self._confirmed(call_id, "", found)) and call_id not in self._started:
                 self.start(call_id, order)
@@ -343,10 +359,15 @@ class ConnectedClient:
                 ending = await self._store.allowances.aside(self._who.group, check)
             else:
                 ending = Ending.of(result, encoded, attachments, schema, self._store.settings)
-            async with self._store.call_turns.of(self._group_key):
-                verdict = await lua.finish(self._store, self._at, call_id, claim, checked, ending)
+            verdict: lua.Verdict | lua.SchemaToCheck | lua.Template
+            if ending.size > LARGE_VALUE_BYTES:
+                verdict = await finish_large(self._store, self._at, call_id, claim, checked, ending)
+            else:
+                async with self._store.call_turns.of(self._group_key):
+                    verdict = await lua.finish(self._store, self._at, call_id, claim, checked, ending)
             if isinstance(verdict, str):
                 break
+            assert isinstance(verdict, lua.SchemaToCheck)
             checked, schema = verdict.digest.decode(), compile_schema(orjson.loads(verdict.schema))
         self._started.pop(call_id, None)
         if self._spans:

@@ -1,6 +1,7 @@
 """Executions, from the workers' side: the lease and fencing token under which a script runs."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from secrets import token_hex
@@ -10,7 +11,7 @@ import orjson
 
 from farcall.base.errors import Fenced, Overloaded, ResourceMapperError
 from farcall.calls.calls import Calls
-from farcall.calls.request import CallOptions, Request
+from farcall.calls.request import CallOptions, make_request
 from farcall.executions import lua
 from farcall.executions.naming import tool_at
 from farcall.executions.records import Ending, Script, ScriptCall, Trace
@@ -21,6 +22,7 @@ from farcall.model.threads import UNTRUSTED
 from farcall.sessions.views import Aim, View
 from farcall.store.redis.connections import Argument
 
+_COPIED = re.compile(rb'(\{"n":\d+,"at":\d+,)"copy":"(\w+)"\}')
 _RELEASED = "The execution has ended, or another worker has it."
 _MADE = (b"call:", b"service:", b"answered:")
 
@@ -96,7 +98,7 @@ class HeldExecution:
             "run_timeout": script.run_timeout,
             "approval_timeout": script.approval_timeout,
         }
-        request = Request(
+        request = await make_request(
             self._calls.store, script.session, tool, arguments, script.caller, options, script.user
         )
         call = request.call
@@ -156,8 +158,27 @@ class HeldExecution:
         await self._write("finish", ending.status, orjson.dumps(dict(ending)), progress)
 
     async def _write(self, write: lua.Write, *inputs: Argument) -> list[bytes]:
+        entries: list[bytes] = []
+        leased = await self._write_once(self.entries, write, *inputs)
+        while leased.entries:
+            entries += [await self._with_outcome(each) for each in leased.entries]
+            if self.entries + len(entries) >= leased.journal_length:
+                break
+            leased = await self._write_once(self.entries + len(entries), "read")
+        self.now_ms, self.entries = leased.now_ms, self.entries + len(entries)
+        return entries
+
+    async def _with_outcome(self, entry: bytes) -> bytes:
+        """The journal has only the call's id for a large outcome."""
+        if not (copied := _COPIED.fullmatch(entry)):
+            return entry
+        if outcome := await self._calls.outcome_copy(self.partition, copied[2].decode()):
+            return b'%b"outcome":%b}' % (copied[1], outcome)
+        raise Fenced(_RELEASED)
+
+    async def _write_once(self, seen: int, write: lua.Write, *inputs: Argument) -> lua.Leased:
         store, partition = self._calls.store, self.partition
-        head = (partition, self.id, self._fence, self.entries)
+        head = (partition, self.id, self._fence, seen)
         leased = await lua.write_execution(store, *head, write, *inputs)
         if leased and leased.entries:
             # The script is about to act on these entries. If a failover lost one, a call that "did not start" could
@@ -169,8 +190,7 @@ class HeldExecution:
                 leased = await lua.write_execution(confirming, *head, "read")
         if leased is None:
             raise Fenced(_RELEASED)
-        self.now_ms, self.entries = leased.now_ms, self.entries + len(leased.entries)
-        return leased.entries
+        return leased
 
 
 class ExecutionLeases:

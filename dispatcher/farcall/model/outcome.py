@@ -1,11 +1,11 @@
 """How a call ended, and how to tell a model."""
 
-from base64 import b64encode
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import msgspec
 import orjson
+from pybase64 import b64encode
 
 from farcall.model.lifecycle import STARTED, Started, Status
 from farcall_common.values import Attachment

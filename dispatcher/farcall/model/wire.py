@@ -3,9 +3,9 @@
 A client ignores frames and fields that it does not know, so the gateway may add either.
 """
 
-import binascii
 from typing import Annotated, Any, Literal
 
+from pybase64 import b64decode
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter
 
 from farcall.base.errors import InvalidRequest
@@ -129,7 +129,7 @@ class WireAttachment(Frame):
 
     def decoded(self) -> Attachment:
         try:
-            return Attachment(binascii.a2b_base64(self.data, strict_mode=True), self.media_type, self.name)
+            return Attachment(b64decode(self.data, validate=True), self.media_type, self.name)
         except ValueError:
             raise InvalidRequest("A file's `data` is not valid base64.") from None
 

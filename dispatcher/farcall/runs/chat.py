@@ -1,6 +1,5 @@
 """A session's threads, from the user's side. `leases.py` is the workers' side."""
 
-import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
@@ -192,8 +191,11 @@ class Chat:
         lost, sent = False, None
         while sent is None:
             try:
-                with self._store.sending_key("sent", named, partition, f"{new['run_id']} {request}".encode()):
-                    sent = await lua.send_message(self._store, new, text, frozen, files, lost=lost)
+                async with self._store.turn(session, sum(map(len, files))):
+                    with self._store.sending_key(
+                        "sent", named, partition, f"{new['run_id']} {request}".encode()
+                    ):
+                        sent = await lua.send_message(self._store, new, text, frozen, files, lost=lost)
             except StateLost:  # It was sent before a loss of writes, so its run may have made calls.
                 lost = True
         match sent.answer:
@@ -309,14 +311,12 @@ class Chat:
         chat, wanted = chat_name(self._stored(session), check_thread(thread)), check_text("file_id", file_id)
         files, parts = (store.layout.key(each, partition, chat=chat) for each in ("files", "parts"))
         async with store.allowances.reading(stored := self._stored(session)):
-            data, part = await asyncio.gather(
-                store.command(partition, "HGET", files, wanted),
-                store.command(partition, "HGET", parts, f"p:{wanted}"),
-            )
-            store.allowances.charge(stored, max(1, len(data or b"") // _FILE_BYTES_PER_FRAME))
-        if data is None or part is None:
+            described = orjson.loads(await store.command(partition, "HGET", parts, f"p:{wanted}") or b"{}")
+            async with store.turn(stored, size := described.get("size", 0)):
+                data = await store.command(partition, "HGET", files, wanted)
+            store.allowances.charge(stored, max(1, size // _FILE_BYTES_PER_FRAME))
+        if data is None or not described:
             raise UnknownFile(f"This thread has no file {file_id!r:.60}.")
-        described = orjson.loads(part)
         return Attachment(data, described["media_type"], described["name"])
 
     async def read(

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from secrets import token_hex
-from typing import Any, Literal, NamedTuple, NoReturn, Unpack, cast
+from typing import Any, Literal, NoReturn, Unpack
 
 import orjson
 
 from farcall.base.errors import Fenced
 from farcall.calls.calls import Calls
-from farcall.calls.request import Arguments, CallOptions, Request, shown_as
+from farcall.calls.request import Arguments, CallOptions, make_request, shown_as
 from farcall.executions.executions import ExecutionStore, confirmation_for
 from farcall.executions.lua import InRun
 from farcall.executions.records import Execution, Script, reported_execution
@@ -22,23 +23,15 @@ from farcall.model.outcome import Outcome
 from farcall.model.tenants import split, whole
 from farcall.model.threads import Origin, chat_name, repeat_digest
 from farcall.runs import lua
+from farcall.runs.history import Entry, oldest_kept, read_history
 from farcall.runs.past_calls import PastCall, repeats_of
 from farcall.store.durability import Confirming
+from farcall.store.keys import LARGE_VALUE_BYTES
 from farcall.store.redis.connections import Argument
+from farcall.store.staging import staged
 
 _FENCED = "The run was cancelled, or another worker has it."
 _SCRIPT_ENDED = b'{"ending":'
-
-
-class Entry(NamedTuple):
-    """One item of a thread's history.
-
-    `user`, `partial` and `taken_back` hold text, `files` a list of file parts, and `late` a `PastCall`. The others are
-    the worker's to encode.
-    """
-
-    kind: Literal["user", "files", "taken_back", "late", "partial", "response", "results"]
-    body: bytes
 
 
 class HeldRun:
@@ -51,7 +44,7 @@ class HeldRun:
     def __init__(
         self, calls: Calls, partition: int, token: str, lost: asyncio.Event, taken: lua.Taken
     ) -> None:
-        record, context, step, history, lease_ms, effects = taken
+        record, context, step, self._history_length, lease_ms, effects = taken
         run = orjson.loads(record)
         self.id: str = run["id"]
         self.stored_session: str = run["session"]
@@ -65,15 +58,13 @@ class HeldRun:
         """How many steps have been opened."""
         self.cancelled = "cancelled" in run
         self.context: dict[str, Any] = orjson.loads(context)
-        self.history = [
-            Entry(cast(Any, kind.partition(b":")[0].decode()), body)
-            for kind, _, body in (each.partition(b" ") for each in history)
-        ]
+        self.history: list[Entry] = []
         self.taken_back = [PastCall.read(each) for each in effects]
         """The calls that may have had an effect in the messages that this run replaces."""
         repeats = repeats_of(self.taken_back, edited=run.get("replaces") == "edited")
         self.origin = Origin(run_id=self.id, thread=self.thread, repeats=repeats)
         self.token = token
+        self._results_head = f"results:{run['turn']} ".encode() if "turn" in run else b"results "
         self._step: dict[str, bytes] = {k.decode(): v for k, v in zip(step[::2], step[1::2], strict=True)}
         self._calls = calls
         self._store = calls.store
@@ -89,6 +80,16 @@ class HeldRun:
     def fence(self) -> str:
         """The fencing token for this step's calls. Redis refuses a call unless the run has the same one."""
         return f"{self.token}:{self.step}"
+
+    async def load(self) -> None:
+        """Read what is too large for a script. The write at the end proves that nobody changed it meanwhile."""
+        chat = chat_name(self.stored_session, self.thread)
+        history = await read_history(self._store, self._partition, chat, self._history_length)
+        for field in [each for each in self._step if each.startswith("copy:")]:
+            outcome = await self._calls.outcome_copy(self._partition, field.removeprefix("copy:"))
+            self._step[f"outcome:{self._step[field].decode()}"] = outcome or b""
+        await self._write("trim", oldest := oldest_kept(history))
+        self.history = history[oldest:]
 
     async def hold(self) -> NoReturn:
         """Keep the lease until cancelled, or raise `Fenced`."""
@@ -186,9 +187,16 @@ class HeldRun:
         self._step = {"plan": plan}
 
     async def close_step(self, results: bytes) -> None:
-        await self._write("close_step", results)
+        if not (len(results) > LARGE_VALUE_BYTES and await self._close_staged(results)):
+            await self._write("close_step", results)
         self.history.append(Entry("results", results))
         self._step = {}
+
+    async def _close_staged(self, results: bytes) -> bool:
+        async with staged(self._store, self._partition, "list", self._results_head + results) as name:
+            if name:
+                await self._write("close_staged_step", name, len(results))
+            return bool(name)
 
     def kept(self, name: str) -> bytes | None:
         return self._step.get(f"kept:{name}")
@@ -205,6 +213,9 @@ class HeldRun:
 
     def call_id(self, slot: str) -> str | None:
         return found.decode() if (found := self._step.get(f"call:{slot}")) else None
+
+    def has_ended(self, slot: str) -> bool:
+        return f"outcome:{slot}" in self._step
 
     def outcome(self, slot: str) -> Outcome | Execution | None:
         """How the slot's call or script ended, if it had when the run was taken or as it was submitted."""
@@ -225,7 +236,9 @@ class HeldRun:
         """Make the step's one call for `slot`, as the agent and for the run's user. Returns its id."""
         if known := self.call_id(slot):
             return known
-        request = Request(self._store, self.stored_session, tool, arguments, self.agent, options, self.user)
+        request = await make_request(
+            self._store, self.stored_session, tool, arguments, self.agent, options, self.user
+        )
         request.call["run"], request.call["slot"], request.call["fence"] = self.id, slot, self.fence
         request.keep_to(self.user, self.sender)
         request.made_by(self.origin, shown=shown)
@@ -319,7 +332,11 @@ class RunLeases:
             taken = await lua.take_run(self._store, *inputs)
             if taken and (confirming := self._confirmation(partition, taken.step)):
                 taken = await lua.take_run(confirming, *inputs)
-            held = HeldRun(self._calls, partition, token, lost, taken) if taken else None
+            if taken:
+                run = HeldRun(self._calls, partition, token, lost, taken)
+                with suppress(Fenced):
+                    await run.load()
+                    held = run
         finally:
             if held is None:
                 del self._lost[token]

@@ -19,6 +19,9 @@ DEFAULT_PARTITIONS = 16
 HOSTS = "*"
 """The client group of the processes that run guarded functions. Every other group is one session's clients."""
 
+LARGE_VALUE_BYTES = 64 * 1024
+"""A session's values over this size go to and from Redis one at a time, and past Lua where they can."""
+
 
 class Key(NamedTuple):
     template: str
@@ -31,6 +34,7 @@ KEYS = {
     "call": Key("call:{call_id}", "string"),
     "payload": Key("payload:{call_id}", "string"),
     "outcome": Key("outcome:{call_id}", "list"),
+    "outcome_copy": Key("outcome_copy:{call_id}", "list"),
     "late": Key("late:{call_id}", "string"),
     "key": Key("key:{digest}", "string"),
     "alias": Key("alias:{digest}", "string"),
@@ -80,6 +84,8 @@ KEYS = {
     "unspread": Key("unspread", "zset"),
     "revoked": Key("revoked:{subject}:{name}", "string"),
     "once": Key("once:{operation}", "string"),
+    "staged_list": Key("staged_list:{name}", "list"),
+    "staged_string": Key("staged_string:{name}", "string"),
     "run": Key("run:{run_id}", "hash"),
     "sent": Key("sent:{digest}", "string"),
     "run_input": Key("run_input:{run_id}", "hash"),

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from farcall.model.settings import Settings, shared_settings
 from farcall.store.generated import functions
-from farcall.store.keys import FORMAT, HOSTS, KEYS, Layout
+from farcall.store.keys import FORMAT, HOSTS, KEYS, LARGE_VALUE_BYTES, Layout
 from farcall.store.nesting import nest_functions
 from farcall.store.redis.connections import Argument
 
@@ -28,7 +28,7 @@ _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 # The declared keys are prefixes: the partition's, and the inboxes'. They route the script, and are never written.
 _PREFIXES = "local PREFIX, INBOXES = KEYS[1], KEYS[2] or KEYS[1]"
 
-_CONSTANTS = f"local HOSTS, FORMAT = '{HOSTS}', '{FORMAT} '"
+_CONSTANTS = f"local HOSTS, FORMAT, LARGE_VALUE_BYTES = '{HOSTS}', '{FORMAT} ', {LARGE_VALUE_BYTES}"
 
 _SEND = "for process in pairs(unsent) do send_notifications(process) end"
 _SINGLE = f"""

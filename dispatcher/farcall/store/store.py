@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial
 from secrets import token_hex
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from farcall.model.tenants import split, whole
 from farcall.store.durability import Confirmations
 from farcall.store.findings import Finding, examine
 from farcall.store.inbox import Inbox
-from farcall.store.keys import DEFAULT_PARTITIONS, FORMAT, Layout, layout_key
+from farcall.store.keys import DEFAULT_PARTITIONS, FORMAT, LARGE_VALUE_BYTES, Layout, layout_key
 from farcall.store.known import Known
 from farcall.store.link import Link, Prepare
 from farcall.store.memory import EVERY_PARTITION, Kind, Memory, Seen
@@ -159,6 +159,14 @@ class Store:
     def command(self, partition: int, *command: Argument) -> asyncio.Future[Any]:
         """Run a command on keys of one partition."""
         return self.links[partition].pipe.execute(*command)
+
+    def turn(self, session: str, size: int) -> AbstractAsyncContextManager[None]:
+        """For a command that writes or reads this many bytes of the session's."""
+        return (
+            self.allowances.transfer(session, size)
+            if size > LARGE_VALUE_BYTES
+            else self.call_turns.of(session)
+        )
 
     def inbox_key(self, partition: int, process: str) -> str:
         """The stream on which a process receives this partition's notifications."""

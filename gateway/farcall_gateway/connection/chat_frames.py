@@ -1,9 +1,10 @@
 """One connection's chat: its requests, and its place in each thread that it follows."""
 
 import asyncio
-from base64 import b64encode
 from collections.abc import Callable, Coroutine
 from typing import Any
+
+from pybase64 import b64encode
 
 from farcall import Chat, ChatEvent, Dispatcher, InvalidRequest
 from farcall.backend.clients import wire

@@ -27,7 +27,7 @@ from farcall.backend.tools import Bridge
 from farcall_common.tasks import running
 from farcall_gateway._services import Services
 from farcall_gateway.auth.access import Access
-from farcall_gateway.auth.identity import require
+from farcall_gateway.auth.identity import payer, require
 from farcall_gateway.http.errors import ERRORS
 from farcall_gateway.http.requests import (
     Shared,
@@ -248,8 +248,10 @@ async def cancel_call(session: str, call_id: str, who: Who, services: Shared) ->
 
 async def _answer(services: Services, request: Request, session: str, call_id: str, wait: float) -> Response:
     access: Access = request.state.access
+    # With no time to wait, the read below is the only one: a large outcome is not read twice.
+    outcome = services.dispatcher.wait(call_id, session=session) if wait else asyncio.sleep(0)
     async with (
-        running(services.dispatcher.wait(call_id, session=session)) as waiting,
+        running(outcome) as waiting,
         running(services.draining.wait()) as draining,
         # Stop when the caller hangs up: once read, the outcome would no longer be kept for its retry.
         running(hang_up(request.receive)) as hung_up,
@@ -264,6 +266,9 @@ async def _answer(services: Services, request: Request, session: str, call_id: s
                 found = await services.backend.look(session, call_id)
         except FarcallError as error:
             raise failed_wait(error, call_id) from None
+    await services.limits.allowances.rest(
+        payer(access.identity)
+    )  # between parsing the outcome and encoding it
     try:
         await access.verify()
     except FarcallError:

@@ -123,7 +123,7 @@ class Loop:
         slots = {str(i): each for i, each in enumerate(zip(response.tool_calls, planned, strict=True))}
         if not run.cancelled:
             await self._make_calls(run, slots)
-        if any(run.call_id(slot) and not run.outcome(slot) for slot in slots):
+        if any(run.call_id(slot) and not run.has_ended(slot) for slot in slots):
             return False
         parts = []
         for slot, (call, plan) in slots.items():

@@ -104,11 +104,22 @@ class Open(NamedTuple):
     state: str
 
 
-async def wait(on: Runner, partition: int, call_id: str, within: str, process: str) -> bytes | Open | None:
+class Large(NamedTuple):
+    """A script's answer in place of a large value, which must be read in its session's turn."""
+
+    session: str
+    size: int
+
+
+async def wait(
+    on: Runner, partition: int, call_id: str, within: str, process: str
+) -> bytes | Large | Open | None:
     """The outcome, or None if there is no such call."""
     match await on.run(_WAIT, partition, call_id, within, process):
         case [b"ended", bytes(outcome)]:
             return outcome
+        case [b"large", session, size]:
+            return Large(session.decode(), size)
         case [b"open", progress, approval_id, has_no_client, state]:
             return Open(progress, approval_id.decode(), bool(has_no_client), state.decode())
     return None

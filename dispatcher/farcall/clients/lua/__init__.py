@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, cast
 import orjson
 
 from farcall.budgets.lua import Ledgers, Unpaid
+from farcall.calls.lua import Large
 from farcall.calls.results import Ending
 from farcall.model.outcome import Progress
 from farcall.store.scripts import Runner, Script
@@ -79,10 +80,13 @@ class Start(NamedTuple):
 
 
 async def claim(
-    on: Runner, at: Place, call_id: str, nonce: str, ticket: int | str = ""
-) -> Start | Unpaid | str:
+    on: Runner, at: Place, call_id: str, nonce: str, ticket: int | str, has_turn: bool
+) -> Start | Unpaid | Large | str:
     """A refusal is `moved`, or the reason that the client is given."""
-    answer, *rest = await on.run(_CLAIM, at.partition, call_id, at.group, at.instance, nonce, ticket)
+    inputs = (call_id, at.group, at.instance, nonce, ticket, "1" if has_turn else "")
+    answer, *rest = await on.run(_CLAIM, at.partition, *inputs)
+    if answer == b"large":
+        return Large(rest[0].decode(), rest[1])
     if answer == b"start":
         return Start(*rest)
     return Unpaid(*rest) if answer == b"unpaid" else str((rest or [answer])[0].decode())
@@ -109,8 +113,12 @@ class ToReview(NamedTuple):
     approvals: list[bytes]
 
 
-async def inspect(on: Runner, at: Place, call_id: str) -> Start | ToReview | None:
-    answer, *rest = await on.run(_INSPECT, at.partition, call_id, at.group, at.instance)
+async def inspect(on: Runner, at: Place, call_id: str, has_turn: bool) -> Start | ToReview | Large | None:
+    answer, *rest = await on.run(
+        _INSPECT, at.partition, call_id, at.group, at.instance, "1" if has_turn else ""
+    )
+    if answer == b"large":
+        return Large(rest[0].decode(), rest[1])
     return Start(*rest) if answer == b"start" else ToReview(*rest) if answer == b"review" else None
 
 
@@ -123,11 +131,32 @@ class SchemaToCheck(NamedTuple):
     schema: bytes
 
 
+class Staged(NamedTuple):
+    """Stands for a large result. Until its outcome is staged, the name is empty and the size is the result's."""
+
+    name: str
+    size: int
+
+
+class Template(NamedTuple):
+    """An outcome with a NUL for its result and one for its attachments. Empty if the script needs the result itself."""
+
+    kind: Literal["list", "string"]
+    text: bytes
+
+
 async def finish(
-    on: Runner, at: Place, call_id: str, nonce: str, checked: str, ending: Ending
-) -> Verdict | SchemaToCheck:
-    answer = await on.run(_FINISH, at.partition, call_id, at.group, at.instance, nonce, checked, *ending)
-    return cast(Verdict, answer.decode()) if isinstance(answer, bytes) else SchemaToCheck(*answer)
+    on: Runner, at: Place, call_id: str, nonce: str, checked: str, ending: Ending, large: Staged | None = None
+) -> Verdict | SchemaToCheck | Template:
+    staged = f"{large.name} {large.size}" if large else ""
+    answer = await on.run(
+        _FINISH, at.partition, call_id, at.group, at.instance, nonce, checked, *ending, staged
+    )
+    if isinstance(answer, bytes):
+        return cast(Verdict, answer.decode())
+    if answer[0] == b"stage":
+        return Template(answer[1].decode(), answer[2])
+    return SchemaToCheck(*answer)
 
 
 async def interrupt(on: Runner, at: Place, call_id: str, nonce: str) -> Verdict:

@@ -2,15 +2,18 @@
 -- A resend gets `start` again only while the call is running under the same claim.
 -- An empty `claim` starts a retry-safe call that has a limit. For `ticket`, see `budgets/lua/lib/paying.lua`.
 -- Returns: {start, order, durability, 1 if it waited for a person, when it started, ledgers?} | {moved} | {unpaid, ...}
+--          | {large, session, bytes}
 --          | {refused, unknown_call | taken | ended | awaiting_approval | not_eligible}
 -- Events: grant_spent, thread_grant_used, call_started | call_ended
--- Batches: 5 inputs each
+-- Batches: 6 inputs each
 -- Uses: calls/starting, calls/thread_grants, budgets/paying
-local id, group, instance, claim, ticket = ...
+local id, group, instance, claim, ticket, has_turn = ...
 
 local call = load_call(id)
 if not call or call.group ~= group then return { 'refused', 'unknown_call' } end
 if not is_open(call) or ended_meanwhile(call) then return { 'refused', 'ended' } end
+local large = needs_turn(call, has_turn)
+if large then return large end
 local direct = claim == ''
 if direct and not call.direct then return { 'refused', 'not_eligible' } end
 if direct then claim = call.secret .. '-1' end

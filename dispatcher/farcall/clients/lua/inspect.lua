@@ -2,12 +2,14 @@
 -- Returns: {start, order, durability} for a retry-safe call that was started on this client
 --          | {review, record, payload, policy stamp, labels, its thread's, the client's fields, {fingerprint, declaration},
 --             consents stamp, consents, approvals} for one that this client could take
---          | {none}
+--          | {large, session, bytes} | {none}
 -- Uses: calls/starting
-local id, group, instance = unpack(ARGV)
+local id, group, instance, has_turn = unpack(ARGV)
 
 local call = load_call(id)
 if not call or call.group ~= group or not is_open(call) then return { 'none' } end
+local large = needs_turn(call, has_turn)
+if large then return large end
 if call.instance == instance and call.direct then return { 'start', start_order(call), setting('durability') } end
 local client = load_client(group, instance)
 if not is_unplaced(call) or not can_run(call, client) then return { 'none' } end

@@ -95,6 +95,7 @@ async def take_execution(
 class Leased(NamedTuple):
     now_ms: int
     entries: list[bytes]
+    journal_length: int
 
 
 async def write_execution(
@@ -102,4 +103,4 @@ async def write_execution(
 ) -> Leased | None:
     """None once this worker no longer has the lease."""
     answer, *rest = await on.run(_WRITE, partition, execution_id, fence, seen, write, *inputs)
-    return Leased(int(rest[0]), rest[1]) if answer == b"held" else None
+    return Leased(int(rest[0]), *rest[1:]) if answer == b"held" else None

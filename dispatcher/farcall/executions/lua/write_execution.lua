@@ -1,10 +1,10 @@
 -- One write by an execution's lease owner, which also extends the lease. Safe to resend.
 -- `seen` is how many journal entries the lease owner has read.
--- Returns: {held, now, for read, wait and park the entries after those} | {released}
+-- Returns: {held, now, for read, wait and park the next entries, the journal's length} | {released}
 -- Events: call_ended | cancel_requested
 -- Uses: executions/executions, calls/starting
 local id, fence, seen, write = unpack(ARGV, 1, 4)
-local CACHE_ENTRIES, CACHE_MS = 256, 86400000
+local CACHE_ENTRIES, CACHE_MS, PAGE_BYTES = 256, 86400000, 256 * 1024
 
 local execution, key = open_execution(id), execution_key(id)
 if not execution or execution.fence ~= fence then return { 'released' } end
@@ -138,5 +138,10 @@ end
 
 writes[write](unpack(ARGV, 5))
 if not execution.fence then return { 'released' } end
+local entries, bytes = {}, 0
 local reads = write == 'read' or write == 'wait' or write == 'park'
-return { 'held', now_text, reads and redis.call('LRANGE', journal_key(id), seen, -1) or {} }
+while reads and seen + #entries < length and bytes < PAGE_BYTES do
+  entries[#entries + 1] = redis.call('LINDEX', journal_key(id), whole(seen + #entries))
+  bytes = bytes + #entries[#entries]
+end
+return { 'held', now_text, entries, length }

@@ -24,6 +24,7 @@ _WRITE_RUN = Script(__name__, "write_run")
 
 Write = Literal[
     "renew",
+    "trim",
     "text",
     "reasoning",
     "tool",
@@ -34,6 +35,7 @@ Write = Literal[
     "keep",
     "announce",
     "close_step",
+    "close_staged_step",
     "park",
     "release",
     "complete",
@@ -173,7 +175,7 @@ class Taken(NamedTuple):
     context: bytes
     step: list[bytes]
     """Its fields and values."""
-    history: list[bytes]
+    history_length: int
     lease_ms: int
     effects: list[bytes]
 

@@ -1,20 +1,10 @@
 -- Take the lease on a run that was woken, or whose lease has expired. Safe to resend.
 -- `alive` is this worker's token if it is still working on the run, so that a slow worker does not take over from
 -- itself.
--- Returns: {taken, run, context, step's fields, history, lease, the effects of what it replaces} | {not_due}
+-- Returns: {taken, run, context, step's fields, the history's length, lease, the effects of what it replaces} | {not_due}
 -- Uses: runs/leases
 local id, token, process, alive = unpack(ARGV)
-local MOST_TAKEOVERS, HISTORY_BYTES, HISTORY_ENTRIES = 5, 16 * 1024 * 1024, 1000
-
-local function trim_history(chat)
-  local entries, bytes = redis.call('LRANGE', history_key(chat), 0, -1), 0
-  for i = #entries, 1, -1 do
-    bytes = bytes + #entries[i]
-    if bytes > HISTORY_BYTES or #entries - i >= HISTORY_ENTRIES then
-      return redis.call('LTRIM', history_key(chat), i, -1)
-    end
-  end
-end
+local MOST_TAKEOVERS = 5
 
 -- The calls that may have had an effect in the turns that the run replaces. `*` stands for any that are not on record.
 local function earlier_effects(run, chat)
@@ -48,7 +38,6 @@ if run.token ~= token then
   extend_lease(run)
   discard_draft(run)
   if not run.begun then
-    trim_history(chat)
     local text, files = unpack(redis.call('HMGET', run_input_key(id), 'text', 'files'))
     add_history(run, 'user', text)
     if files then add_history(run, 'files', files) end
@@ -57,5 +46,5 @@ if run.token ~= token then
 end
 return {
   'taken', cjson.encode(run), redis.call('HGET', run_input_key(id), 'context'), redis.call('HGETALL', step_key(id)),
-  redis.call('LRANGE', history_key(chat), 0, -1), setting('run_lease_ms'), run.replaces and earlier_effects(run, chat) or {},
+  redis.call('LLEN', history_key(chat)), setting('run_lease_ms'), run.replaces and earlier_effects(run, chat) or {},
 }

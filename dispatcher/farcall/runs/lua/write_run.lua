@@ -1,7 +1,7 @@
 -- One write by a run's lease owner, which also extends the lease. Writes are numbered, and so safe to resend.
 -- `answered` is the number of the last write for which the lease owner got a reply.
 -- Returns: written | fenced
--- Uses: runs/leases
+-- Uses: runs/leases, store/staging
 local id, token, number, answered, write = unpack(ARGV, 1, 5)
 
 local run = load_run(id)
@@ -18,6 +18,10 @@ local chat, writes = chat_of(run), {}
 local DELTA_BYTES = 150 -- what an entry of the feed takes besides its text
 
 function writes.renew() end
+
+function writes.trim(oldest)
+  redis.call('LTRIM', history_key(chat), oldest, -1)
+end
 
 function writes.text(text)
   local message_id = draft_of(id)
@@ -80,11 +84,23 @@ function writes.announce(name, event)
   if redis.call('HSETNX', step_key(id), name, '') == 1 then announce(run, event) end
 end
 
+local function close_step(bytes)
+  delete_step(run)
+  count_retained(run.session, bytes)
+  redis.call('HDEL', run_key(id), 'takeovers')
+end
+
 function writes.close_step(results)
   add_history(run, 'results', results)
-  delete_step(run)
-  count_retained(run.session, #results)
-  redis.call('HDEL', run_key(id), 'takeovers')
+  close_step(#results)
+end
+
+-- If Redis has lost the staged entry, the step is taken up again.
+function writes.close_staged_step(name, bytes)
+  local staged = find_staged(name, 'list')
+  if not staged then return writes.release() or 'fenced' end
+  redis.call('LMOVE', staged, history_key(chat), 'LEFT', 'RIGHT')
+  close_step(tonumber(bytes))
 end
 
 function writes.park()
@@ -108,5 +124,4 @@ end
 
 redis.call('HSET', run_key(id), 'writes', number)
 extend_lease(run)
-writes[write](unpack(ARGV, 6))
-return 'written'
+return writes[write](unpack(ARGV, 6)) or 'written'

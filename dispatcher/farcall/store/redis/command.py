@@ -17,11 +17,22 @@ _BATCH_BYTES = 64 * 1024
 class Words:
     """Arguments, encoded up front, so that an argument that cannot be encoded fails only its own caller."""
 
-    __slots__ = ("count", "packed")
+    __slots__ = ("count", "parts", "size")
 
     def __init__(self, arguments: tuple[Argument, ...]) -> None:
         self.count = len(arguments)
-        self.packed = pack_command(arguments).partition(b"\n")[2] if arguments else b""
+        if arguments and type(last := arguments[-1]) is bytes and len(last) > _BATCH_BYTES:
+            # Packing would copy it three times.
+            self.parts: tuple[bytes, ...] = (
+                *Words(arguments[:-1]).parts,
+                b"$%d\r\n" % len(last),
+                last,
+                b"\r\n",
+            )
+            self.size = len(last)
+        else:
+            packed = pack_command(arguments).partition(b"\n")[2] if arguments else b""
+            self.parts, self.size = (packed,), len(packed)
 
 
 class Command:
@@ -42,16 +53,16 @@ class Command:
 
     def add(self, inputs: Words, reply: asyncio.Future[Any]) -> "Command":
         self._runs.append((inputs, reply))
-        self._bytes += len(inputs.packed)
+        self._bytes += inputs.size
         return self
 
-    def packed(self) -> bytes:
-        count, parts = self._head.count, [b"", self._head.packed]
+    def parts(self) -> list[bytes]:
+        count, parts = self._head.count, [b"", *self._head.parts]
         for inputs, _ in self._runs:
             count += inputs.count
-            parts.append(inputs.packed)
+            parts += inputs.parts
         parts[0] = b"*%d\r\n" % count
-        return b"".join(parts)
+        return parts
 
     def for_resending(self) -> list["Command"]:
         """One command for each run still awaited, so that one run's error cannot hide that another took effect."""
@@ -60,7 +71,7 @@ class Command:
 
     def runs_one_of(self, digests: Iterable[str]) -> bool:
         return any(
-            self._head.packed.startswith(b"$7\r\nEVALSHA\r\n$40\r\n" + each.encode()) for each in digests
+            self._head.parts[0].startswith(b"$7\r\nEVALSHA\r\n$40\r\n" + each.encode()) for each in digests
         )
 
     def answer(self, value: Any) -> None:

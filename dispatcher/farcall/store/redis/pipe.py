@@ -177,7 +177,9 @@ class Pipe:
                 batch, self._unsent = self._unsent, deque()
                 self._sent += batch
                 self._joinable.clear()
-                await connection.send_packed_command(b"".join([each.packed() for each in batch]), False)
+                await connection.send_packed_command(
+                    b"".join([part for each in batch for part in each.parts()]), False
+                )
             else:
                 self._work.clear()
                 await self._work.wait()

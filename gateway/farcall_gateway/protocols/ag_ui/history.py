@@ -1,6 +1,5 @@
 """A thread's stored messages as AG-UI's, for a front end that has none."""
 
-import base64
 from collections.abc import Iterator
 
 import orjson
@@ -16,6 +15,7 @@ from ag_ui.core import (
     ToolMessage,
     UserMessage,
 )
+from pybase64 import b64encode
 
 import farcall
 from farcall import FilePart, Part, ReasoningPart, Snapshot, StopPart, ToolPart, UnknownFile
@@ -62,7 +62,7 @@ async def _newest_files(files: Files, stored: list[farcall.Message], room: int) 
             file = await files.read(part.id)
         except UnknownFile:  # Its message was taken back just now.
             continue
-        contents[part.id] = base64.b64encode(file.data).decode()
+        contents[part.id] = b64encode(file.data).decode()
     return contents
 
 

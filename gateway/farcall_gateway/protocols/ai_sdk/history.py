@@ -1,10 +1,10 @@
 """A thread's stored messages as `UIMessage`s."""
 
-from base64 import b64encode
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pybase64 import b64encode
 from pydantic import BaseModel, Field
 
 from farcall import FilePart, Message, Snapshot, StopPart, TextPart, ToolPart, UnknownFile

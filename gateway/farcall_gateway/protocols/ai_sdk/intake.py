@@ -4,13 +4,13 @@ Only that one message reaches the agent's own history. Results and answers count
 """
 
 import asyncio
-import binascii
 import json
 import re
 from hashlib import sha256
 from urllib.parse import unquote_to_bytes
 
 import orjson
+from pybase64 import b64decode
 
 from farcall import Attachment, InvalidRequest, Run, UnknownMessage, UnknownRun
 from farcall.backend.clients import Failure, RequestClient
@@ -172,11 +172,7 @@ def _file(part: PostedPart) -> Attachment | str:
         raise InvalidRequest(f"farcall fetches no URL. Send the file {part.url!r:.80} as a data URL.")
     kind, _, data = part.url.partition(",")
     try:
-        content = (
-            binascii.a2b_base64(data, strict_mode=True)
-            if kind.endswith(";base64")
-            else unquote_to_bytes(data)
-        )
+        content = b64decode(data, validate=True) if kind.endswith(";base64") else unquote_to_bytes(data)
         # A browser gives no type for a file whose extension it does not know.
         return Attachment(content, part.media_type or "application/octet-stream", part.filename)
     except ValueError as error:

@@ -1,11 +1,11 @@
 """Tools and outcomes in MCP's terms."""
 
-from base64 import b64encode
 from typing import Any
 from urllib.parse import quote
 
 import orjson
 from mcp import types
+from pybase64 import b64encode
 
 from farcall import Attachment, Outcome, Started, Status, Tool
 from farcall.backend.support import model_names

@@ -83,7 +83,7 @@ local function write_outcome(call, status, started, reason, message, more)
 end
 
 -- `more` may hold: message, result, attachments, reporter (the client instance that sent the result), and event fields.
--- Returns the outcome.
+-- With `staged`, that key already holds the outcome, whose size is `call.large`. Returns the outcome, unless it is large.
 local function conclude(call, reason, more)
   more = more or {}
   work = work + 10
@@ -98,17 +98,20 @@ local function conclude(call, reason, more)
   local awaited = (call.key or call.approvals) and not (call.run or call.execution)
   local kept_ms = whole(awaited and key_retention_ms or retention_ms)
   -- An ordinary call leaves no record. Its outcome then stands in for one, so it must be cheap to read.
-  local ordinary = more.reporter and not (call.hosted or call.editor) and #more.result + #more.attachments < 2048
+  local ordinary = more.reporter and not (call.hosted or call.editor or more.staged) and #more.result + #more.attachments < 2048
     and not is_request_client(call.instance or more.reporter)
   call.attempt = ordinary and string.sub(call.claim, 1, 8) or nil
-  local outcome = write_outcome(call, status, started, reason, more.message ~= '' and more.message or message, more)
+  local outcome = not more.staged and write_outcome(call, status, started, reason, more.message ~= '' and more.message or message, more)
+  local bytes = outcome and #outcome or call.large
   local edited_arguments = call.editor and call.execution and arguments_of(call)
 
   if call.state ~= 'new' then leave_open_calls(call) end
   local key = outcome_key(call.id)
-  redis.call('RPUSH', key, outcome)
+  if outcome then redis.call('RPUSH', key, outcome) else redis.call('RENAME', more.staged, key) end
+  -- From here on, a large result is only referred to.
+  if more.reporter and bytes > LARGE_VALUE_BYTES then call.large, outcome = bytes, nil end
   redis.call('PEXPIRE', key, kept_ms)
-  count_stored(call.session, 1, #outcome + 2 * SMALL_EVENT_BYTES)
+  count_stored(call.session, 1, bytes + 2 * SMALL_EVENT_BYTES)
   count_usage(call.session, 'calls', 1)
   -- Erasing its user must find the outcome, for as long as that is kept.
   if call.hosted and call.user and (awaited or call.state == 'new') then add_member(call.session, call.user) end
@@ -123,11 +126,11 @@ local function conclude(call, reason, more)
   if call.key then
     redis.call('SET', key_key(call.key), call.id .. ' ' .. call.request .. ' ' .. status, 'PX', whole(key_retention_ms))
   end
-  if call.key or awaited then count_retained(call.session, 250 + (awaited and #outcome or 0)) end
+  if call.key or awaited then count_retained(call.session, 250 + (awaited and bytes or 0)) end
 
   if call.run then report_to_run(call, outcome) end
   if call.execution then report_to_execution(call, outcome, edited_arguments) end
-  notify_waiters(call, 'outcome', #outcome <= LARGE_BYTES and outcome or '') -- they read a large one themselves
+  notify_waiters(call, 'outcome', bytes <= LARGE_BYTES and outcome or '') -- they read a large one themselves
   if call.instance and call.instance ~= more.reporter then
     notify_client(load_client(call.group, call.instance), 'ended', call.id)
   end

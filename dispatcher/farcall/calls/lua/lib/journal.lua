@@ -21,12 +21,19 @@ local function hold_bytes(id, session, bytes)
 end
 
 -- `answer` is one JSON member: outcome, value or error. Only the first for each request counts.
-local function journal(id, number, answer)
+-- For the call `large`, it is `copy`: the outcome is then copied to a key of its own, where the reader finds it.
+local function journal(id, number, answer, large)
   local key = execution_key(id)
   local state, worker, expires_ms, session = unpack(redis.call('HMGET', key, 'state', 'process', 'expires_ms', 'session'))
   if not state or state == 'ended' or redis.call('HSETNX', key, 'answered:' .. number, '') == 0 then return end
   redis.call('HDEL', key, 'service:' .. number)
-  if not hold_bytes(id, session, #answer) then answer = OVERFLOW end
+  if not hold_bytes(id, session, large and large.large or #answer) then
+    answer = OVERFLOW
+  elseif large then
+    redis.call('COPY', outcome_key(large.id), outcome_copy_key(large.id), 'REPLACE')
+    redis.call('PEXPIRE', outcome_copy_key(large.id), whole(expires_ms - now))
+    redis.call('HSET', key, 'copy:' .. large.id, '')
+  end
   redis.call('RPUSH', journal_key(id), '{"n":' .. number .. ',"at":' .. now_text .. ',' .. answer .. '}')
   redis.call('PEXPIRE', journal_key(id), whole(expires_ms - now))
   redis.call('HSET', key, 'state', 'running')
@@ -37,8 +44,9 @@ end
 local function report_to_execution(call, outcome, edited_arguments)
   call.fence = nil
   if redis.call('EXISTS', execution_key(call.execution)) == 0 then return end
-  local listed = { call_id = call.id, tool = call.tool, status = outcome and call.state }
+  local listed = { call_id = call.id, tool = call.tool, status = (outcome or call.large) and call.state }
   if edited_arguments then listed.edited, listed.edited_arguments = true, #edited_arguments <= 4096 and edited_arguments or nil end
   redis.call('HSET', execution_key(call.execution), 'call:' .. call.slot, cjson.encode(listed))
   if outcome then journal(call.execution, call.slot, '"outcome":' .. outcome) end
+  if call.large then journal(call.execution, call.slot, '"copy":"' .. call.id .. '"', call) end
 end

@@ -30,7 +30,7 @@ local function save_ended_call(call, lifetime_ms)
   redis.call('SET', call_key(call.id), cjson.encode({
     state = call.state, session = call.session, hosted = call.hosted, tool = call.tool,
     claim = call.claim, attempt = call.attempt, direct = call.direct, reported = call.reported,
-    thread = call.thread, in_run = call.in_run, editor = call.editor,
+    thread = call.thread, in_run = call.in_run, editor = call.editor, large = call.large,
     submitted_ms = not call.reported and call.submitted_ms or nil, -- for a late result's receipt
   }), 'PX', lifetime_ms)
 end
@@ -57,7 +57,13 @@ local function store_payload(call, payload)
   return true
 end
 
+-- The reply that has a gateway ask again in the session's turn, so that Redis reads no two large payloads in a row.
+local function needs_turn(call, has_turn)
+  return has_turn == '' and call.bytes and call.bytes > LARGE_VALUE_BYTES and { 'large', call.session, call.bytes }
+end
+
 local function arguments_of(call)
+  if call.bytes then work = work + call.bytes / 256 end
   local text = call.payload or payload_of(call)
   local schema_at = string.find(text, '\n', call.payload_at or 1, true) + 1
   return string.sub(text, string.find(text, '\n', schema_at, true) + 1)

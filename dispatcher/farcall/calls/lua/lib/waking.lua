@@ -28,11 +28,19 @@ local function join_run(call)
 end
 
 -- Copy the outcome into the run's step, which may outlast its retention. The last call to end wakes a parked run.
+-- A large one is not given, and its copy is a key of its own.
 local function report_to_run(call, outcome)
   if redis.call('SREM', run_calls_key(call.run), call.id) == 0 then return end
-  redis.call('HSET', step_key(call.run), 'outcome:' .. call.slot, outcome)
-  redis.call('HINCRBY', run_key(call.run), 'step_bytes', #outcome)
-  count_retained(call.session, #outcome) -- until the step closes
+  if outcome then
+    redis.call('HSET', step_key(call.run), 'outcome:' .. call.slot, outcome)
+  else
+    redis.call('COPY', outcome_key(call.id), outcome_copy_key(call.id), 'REPLACE')
+    redis.call('PERSIST', outcome_copy_key(call.id))
+    redis.call('HSET', step_key(call.run), 'copy:' .. call.id, call.slot)
+  end
+  local bytes = outcome and #outcome or call.large
+  redis.call('HINCRBY', run_key(call.run), 'step_bytes', whole(bytes))
+  count_retained(call.session, bytes) -- until the step closes
   if redis.call('EXISTS', run_calls_key(call.run)) == 0
       and redis.call('HEXISTS', run_key(call.run), 'fence') == 0 then
     wake_run(call.run)

@@ -53,6 +53,8 @@ local function end_execution(execution, ending)
   local bytes = #ending + 1000 + 70 * #fields + redis.call('HSTRLEN', key, 'progress')
   for _, field in ipairs(fields) do
     if string.sub(field, 1, 8) == 'service:' then redis.call('HDEL', key, field) end
+    local copied_call = string.match(field, '^copy:(.*)')
+    if copied_call then redis.call('UNLINK', outcome_copy_key(copied_call)) end
     if string.sub(field, 1, 5) == 'call:' then
       local text = redis.call('HGET', key, field)
       bytes = bytes + #text

@@ -80,7 +80,7 @@ local function add_message(run, id, role, text, partial)
   announce(run, '{"type":"message","message":' .. json .. '}', true)
 end
 
--- The history is what the model is told. `Entry` in `runs/leases.py` lists the kinds of entry.
+-- The history is what the model is told. `Entry` in `runs/history.py` lists the kinds of entry.
 local function add_history(run, kind, body)
   local chat = chat_of(run)
   redis.call('RPUSH', history_key(chat), kind .. (run.turn and ':' .. run.turn or '') .. ' ' .. body)

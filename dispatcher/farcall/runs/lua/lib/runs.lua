@@ -82,6 +82,8 @@ local function delete_step(run)
       local call = { id = string.sub(field, 7), session = run.session, thread = run.thread, state = 'unknown' }
       record_tool(call, { reason = 'run_interrupted', message = 'The run was stopped before this call had a result.' })
     end
+    local copied_call = string.match(field, '^copy:(.*)')
+    if copied_call then redis.call('UNLINK', outcome_copy_key(copied_call)) end
   end
   redis.call('DEL', step_key(run.id))
   refund_retained(run.session, tonumber(redis.call('HGET', run_key(run.id), 'step_bytes')) or 0)
