@@ -25,6 +25,7 @@ _QUIET = 0.1
 """A session that owes less than this is served even while the whole process is past its rate."""
 _GAP = 0.03
 """Enough for a quiet call to go all its way."""
+_GAPLESS_BYTES = 1024 * 1024
 _PROCESSOR_SHARE = 0.25
 _TRANSFERRED_BYTES_PER_SECOND = 32 * 1024 * 1024
 _READS = 4
@@ -76,6 +77,11 @@ class Allowances:
         """Leave a gap in the work of a session that is in debt, so that another's call meets only one piece of it."""
         if self._session_cost and (owed := self._paid_at.get(session, 0) - monotonic()) > _QUIET:
             await asyncio.sleep(min(owed, seconds))
+
+    async def gap(self, size: int) -> None:
+        """Between two steps of work on a very large value, neither of which can be interrupted."""
+        if size > _GAPLESS_BYTES:
+            await asyncio.sleep(_GAP)
 
     @asynccontextmanager
     async def reading(self, session: str) -> AsyncIterator[None]:

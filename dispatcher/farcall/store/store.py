@@ -63,7 +63,7 @@ class Store:
         """Work that must still reach Redis if the process closes right after it."""
         self.allowances = Allowances()
         """A gateway replaces this with one that has its rate limits."""
-        self.call_turns = Turns(32)
+        self.call_turns = Turns(16)
         """Redis runs a connection's scripts in order, so a session has only so many about calls in the pipe."""
         self.client_turns = Turns(1)
         """And only one about its clients, since each of those revisits the session's calls."""

@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from pybase64 import b64encode
+import orjson
+from pybase64 import b64encode_as_string
 
-from farcall import Chat, ChatEvent, Dispatcher, InvalidRequest
+from farcall import Chat, ChatEvent, InvalidRequest
 from farcall.backend.clients import wire
+from farcall_gateway._services import Services
 from farcall_gateway.auth.identity import Identity
 from farcall_gateway.connection.outbox import Outbox
 
@@ -63,10 +65,11 @@ class _Feed:
 
 
 class ChatFrames:
-    def __init__(self, dispatcher: Dispatcher, identity: Identity, outbox: Outbox, spawn: Spawn) -> None:
+    def __init__(self, services: Services, identity: Identity, outbox: Outbox, spawn: Spawn) -> None:
         assert identity.session is not None
-        self._chat = dispatcher.chat
-        self._file_bytes = dispatcher.settings.result_bytes
+        self._chat = services.dispatcher.chat
+        self._file_bytes = services.dispatcher.settings.result_bytes
+        self._allowances = services.limits.allowances
         self._session = identity.session
         self._user = identity.user
         self._outbox = outbox
@@ -88,7 +91,10 @@ class ChatFrames:
                 # One at a time: a gallery's files would overflow the outbox, on every new connection too.
                 async with self._paging:
                     await self._outbox.flushed()
-                    put(await self._page(frame))
+                    if isinstance(frame, wire.ReadFile):
+                        await self._send_file(frame)
+                    else:
+                        put(await self._page(frame))
             case wire.RenameThread():
                 await chat.rename(session, frame.thread, frame.title)
                 put(wire.Done(type="done", id=frame.id))
@@ -111,7 +117,16 @@ class ChatFrames:
             self._watching_list = False
             self._outbox.put(wire.ThreadsChanged(type="threads_changed"))
 
-    async def _page(self, frame: ChatPage) -> wire.Messages | wire.Threads | wire.FileContents:
+    async def _send_file(self, frame: wire.ReadFile) -> None:
+        file = await self._chat.file(self._session, frame.file_id, thread=frame.thread)
+        described = wire.WireAttachment(media_type=file.media_type, name=file.name, data="")
+        answer = wire.FileContents(type="file", id=frame.id, file=described).model_dump()
+        answer["file"]["data"] = b64encode_as_string(file.data)
+        encoded = orjson.dumps(answer)  # For a long string, pydantic takes three times as long.
+        await self._allowances.gap(len(encoded))
+        self._outbox.put_json(encoded)
+
+    async def _page(self, frame: wire.ListMessages | wire.ListThreads) -> wire.Messages | wire.Threads:
         chat, session = self._chat, self._session
         match frame:
             case wire.ListMessages():
@@ -123,11 +138,6 @@ class ChatFrames:
                 self._watching_list |= frame.watch  # Before the read, so that no change falls between them.
                 threads = await chat.threads(session, frame.cursor, limit=frame.limit)
                 return wire.Threads(type="threads", id=frame.id, page=threads)
-            case wire.ReadFile():
-                file = await chat.file(session, frame.file_id, thread=frame.thread)
-                data = b64encode(file.data).decode()
-                contents = wire.WireAttachment(media_type=file.media_type, name=file.name, data=data)
-                return wire.FileContents(type="file", id=frame.id, file=contents)
 
     async def _run_id(
         self, frame: wire.SendMessage | wire.Regenerate | wire.ReadRun | wire.CancelRun, client_id: str

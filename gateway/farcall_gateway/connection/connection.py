@@ -188,8 +188,9 @@ class Connection:
         allowances = self._services.limits.allowances
         if len(message) > _LARGE_BYTES:
             await allowances.pause(self._payer)
+            await allowances.gap(len(message))
             frames = await allowances.aside(self._payer, parse_or_divide, message, self._most_values)
-            await allowances.rest(self._payer)
+            await allowances.gap(len(message))
             return frames
         parsing = Stopwatch()
         try:

@@ -321,12 +321,7 @@ class Frames:
     async def _about_chat(self, frame: ChatRequest, raw: Any) -> None:
         require(self.identity, "chat")
         if self._chat is None:
-            self._chat = ChatFrames(
-                self._services.dispatcher,
-                self.identity,
-                self._outbox,
-                self._in_background,
-            )
+            self._chat = ChatFrames(self._services, self.identity, self._outbox, self._in_background)
         try:
             await self._chat.handle(frame, self.client.client_id)
         except Overloaded as error:
