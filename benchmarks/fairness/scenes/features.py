@@ -1,9 +1,8 @@
-"""The scenes that need a tenant, an agent's worker or a receiver of webhooks. `scenes.py` lists them."""
+"""Sessions that make the most of a tenant's policy, of runs, or of webhooks."""
 
 import asyncio
 import random
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any
@@ -11,12 +10,11 @@ from typing import Any
 import orjson
 
 from benchmarks.fairness import Setup
+from benchmarks.fairness.scenes.scene import Play, scene
 from benchmarks.fairness.session import NAME, Session, for_ever
 from farcall import Policy
 from farcall.backend import Backend
 from farcall.backend.work import Script
-
-Play = Callable[[], Awaitable[Any]]
 
 _COSTLY = {
     "args.text.matches(r'a\\w{20}\\bc')": {"text": "".join(random.Random(0).choices("ab", k=20_000))},
@@ -31,7 +29,8 @@ class _TenantsSetup(Setup):
         return super().token(session, tenant=NAME, **claims)
 
 
-async def costly_policy(session: Session) -> Play:
+@scene("a tenant with the costliest policy")
+async def _costly_policy(session: Session) -> Play:
     """Each call meets one of the costliest steps that a tenant may have, again and again until its time is up."""
     own = Session(_TenantsSetup(**dict(session.setup)), session.dispatcher.tenant(NAME), session.tasks)
     own.counts = session.counts
@@ -48,7 +47,8 @@ async def costly_policy(session: Session) -> Play:
     return for_ever(*(partial(own.post, body) for body in bodies))
 
 
-async def cancelled_runs(session: Session) -> Play:
+@scene("cancelling full runs")
+async def _cancelled_runs(session: Session) -> Play:
     """This process is their worker. A run or its script has all the calls that it may, each awaiting approval."""
     dispatcher, calls = session.dispatcher, range(session.limits.open_calls)
     backend = Backend(dispatcher)
@@ -87,7 +87,8 @@ async def cancelled_runs(session: Session) -> Play:
     return for_ever(cancel)
 
 
-async def webhook_burst(session: Session) -> Play:
+@scene("a burst of webhooks", webhooks=True)
+async def _webhook_burst(session: Session) -> Play:
     """Approvals are opened and withdrawn, again and again. The receiver is in this process, and answers at once."""
 
     async def receive(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
