@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse, StreamingResponse
 from farcall.backend import Backend
 from farcall.webhooks import outbox
 from farcall.webhooks.outbox import RETRY_SLOTS, SLOTS, backoff
+from farcall_gateway.webhooks import posting
 from tests.calls.test_cost import scripts_during
 from tests.harness import eventually, free_port
 from tests.webhooks.conftest import PATH, drained, echo, receive, status_once
@@ -131,6 +132,13 @@ async def test_tenants_take_turns_and_so_do_the_sessions_of_each(stack, monkeypa
     assert {("", "s"), ("a", "s-2"), ("a", "s"), ("b", "s0")} <= {each[:2] for each in sent[:5]}
     keys = await stack.redis().keys(f"{stack.namespace}:*:webhook_*")
     assert [each for each in keys if "senders" not in str(each)] == []
+
+
+async def test_the_code_for_posting_is_loaded_before_the_gateway_serves(stack, receiver, monkeypatch):
+    made, new_client = [], posting._Poster._new_client
+    monkeypatch.setattr(posting._Poster, "_new_client", lambda self: made.append(self) or new_client(self))
+    await stack.gateway(**receiver.settings)
+    assert (len(made), receiver.attempts) == (1, [])
 
 
 async def test_a_dead_receiver_delays_no_call_and_shows_to_the_operator(stack, receiver, cli):

@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import ContextVar
 from socket import gaierror
 
@@ -27,6 +27,7 @@ for _name in ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy
 @asynccontextmanager
 async def sending_webhooks(backend: Backend, settings: GatewaySettings) -> AsyncIterator[None]:
     async with aclosing(_Poster(settings)) as poster:
+        await poster.warm_up()
         outbox = backend.webhook_outbox(
             poster.send,
             types=settings.webhook_events,
@@ -61,6 +62,11 @@ class _Poster:
             # A proxy would read plain HTTP, which is for a receiver on the same network.
             trust_env=self._url.lower().startswith("https:"),
         )
+
+    async def warm_up(self) -> None:
+        """httpx imports most of its code on first use, which would stall a serving gateway for a tenth of a second."""
+        with suppress(Exception):  # Each attempt reports a bad proxy.
+            await self._new_client().aclose()
 
     async def send(self, message: Message) -> Failure | None:
         _posting.set(True)  # Each attempt has a task, and so a context, of its own.
