@@ -96,7 +96,7 @@ def _true_to_the_model(history: History) -> Iterator[Violation]:
             yield Violation("changed outcome", key, f"{first[key]}, then {text}")
         if "did not run" in text and marks:
             yield Violation("false did-not-start", key, text)
-        if not told["failed"] and orjson.loads(text) not in marks:
+        if not told["failed"] and orjson.loads(text.partition("\n")[0]) not in marks:
             yield Violation("false success", key, "no handler returned what the model was told")
 
 

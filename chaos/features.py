@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 from zlib import crc32
 
-from chaos.actors.role import PARTITIONS, USER, partition_of, tenant_of
+from chaos.actors.role import LARGE, PARTITIONS, USER, partition_of, tenant_of
 from chaos.history import History, Violation, time_of
 from chaos.journal import Entry
 from farcall.budgets.charges import Owner
@@ -198,6 +198,7 @@ def exercised(history: History) -> Counter[str]:
             "keys used in two tenants": sum(count > 1 for count in keys.values()),
             "calls in a named thread": sum(bool(asked["thread"]) for asked, _ in calls),
             "edited calls that ran": sum(bool(each["edited"] and each["result"]) for _, each in calls),
+            "large results": sum((each["result"] or "").startswith(LARGE) for _, each in calls),
             "webhooks": len({each["message_id"] for each in history.others["webhook"] if each["accepted"]}),
         }
     )

@@ -20,6 +20,7 @@ from chaos.actors.role import (
     TWINS,
     USER,
     Role,
+    attached_to,
     place_of,
     session_of,
     tenant_of,
@@ -58,6 +59,7 @@ async def settle(everyone: Dispatcher, journal: Journal, asked: Entry) -> Outcom
 
     async def call(kind: str) -> Outcome:
         outcome = await keep_trying(lambda: dispatcher.call(session, tool, arguments, **options))
+        whole = [each.data for each in outcome.attachments] == attached_to(outcome.result or "")
         journal.write(
             kind,
             key=key,
@@ -66,7 +68,7 @@ async def settle(everyone: Dispatcher, journal: Journal, asked: Entry) -> Outcom
             status=outcome.status,
             started=outcome.started,
             reason=outcome.reason,
-            result=outcome.result,
+            result=outcome.result if whole else "damaged",
             edited=outcome.edited_arguments,
         )
         return outcome

@@ -2,24 +2,31 @@
 
 import asyncio
 import random
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from secrets import token_hex
 from typing import Any
 
-from chaos.actors.role import RAISES, RETRY_SAFE, TOOLS, Role
+from chaos.actors.role import LARGE, RAISES, RETRY_SAFE, TOOLS, Role, attached_to
 from chaos.journal import Journal
-from farcall_client import Answer, Approval, Call, Client
+from farcall_client import Answer, Approval, Attachment, Call, Client, Result
 
 
 async def main(role: Role, journal: Journal) -> None:
-    async def handle(place: str, arguments: dict[str, Any], call: Call) -> str:
-        mark = token_hex(6)
+    handled: dict[str, Iterator[int]] = defaultdict(count)
+
+    async def handle(place: str, arguments: dict[str, Any], call: Call) -> Result:
+        # An agent's calls are few, so more of them are large.
+        large = next(handled[call.caller]) % (4 if call.caller == "default" else 256) == 0
+        mark = LARGE * large + token_hex(6)
         journal.write("effect", call_id=call.id, place=place, tool=call.tool, arguments=arguments, mark=mark)
         if call.tool == RAISES:
             raise RuntimeError("It broke after its effect.")
         if call.tool == "slow":
             await asyncio.sleep(random.Random(arguments["key"]).uniform(0, 1))
-        return mark
+        return Result(mark, [Attachment(each, "text/plain") for each in attached_to(mark)])
 
     async def ask_person(place: str, approval: Approval) -> bool | Answer | None:
         answer, arguments = approval.arguments["answer"], approval.arguments

@@ -21,7 +21,13 @@ FORBIDDEN = "wipe"
 RAISES = "break"
 BUDGETED = {"spend": "session", "give": "user"}
 """Each tool, and who has a budget for it."""
+LARGE = "L"
+"""How the mark of a result begins, if it comes with an attachment that is large enough to be staged."""
 TOOLS = ("pay", "slow", RETRY_SAFE, NEEDS_APPROVAL, FORBIDDEN, RAISES, *BUDGETED)
+
+
+def attached_to(mark: str) -> list[bytes]:
+    return [mark.encode() * 5000] if mark.startswith(LARGE) else []
 
 
 def place_of(tenant: str | None, session: str) -> str:

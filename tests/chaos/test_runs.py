@@ -24,7 +24,7 @@ async def test_the_promises_hold_through_faults(tmp_path, program):
     report = await run(tmp_path, cast, lanes, seed=1, calls=1500, faults=15, seconds=300)
 
     assert (report.violations, report.excused) == ([], {})
-    assert len(report.exercised) == 9 and all(report.exercised.values())
+    assert len(report.exercised) == 10 and all(report.exercised.values())
     for lane in lanes:
         assert report.faults.keys() & {each.name for each in lane}
 
