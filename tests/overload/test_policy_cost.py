@@ -286,6 +286,22 @@ async def test_a_thread_rests_after_each_long_step_of_a_tenants_policy(stack, mo
     assert len(rests) > len(MANY) and threading.current_thread() not in rests
 
 
+def test_a_tenants_policy_that_is_resting_holds_up_no_other(monkeypatch):
+    """With no variable to load, its only rest is while its cost is worked out."""
+    first, second = tenants("'rests' != ''"), tenants("'goes on' != ''")
+    call, rulings = CallRequest("s", "send"), []
+    other = threading.Thread(target=lambda: rulings.append(second.evaluate(call)))
+
+    def rest():
+        if other.ident is None:
+            other.start()
+            other.join(PATIENCE)
+            assert rulings
+
+    monkeypatch.setattr(conditions, "pause", rest)
+    assert first.evaluate(call).decision == rulings[0].decision == "allow"
+
+
 def test_only_a_small_step_of_a_tenants_condition_runs_on_the_event_loop(monkeypatch):
     monkeypatch.setattr(policy_module, "perf_counter", lambda: 0)
     policy = tenants("size(args.a) > 0")

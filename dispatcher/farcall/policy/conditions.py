@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -139,6 +139,7 @@ class Condition:
             raise ValueError(f"is not valid CEL: {clip(cause, 200)}") from None
 
         self.source, code = source, _code(source)
+        self._cost: tuple[float, float] | None = None
         loops = list(_BOUND.finditer(code))
         bound = {loop[2] for loop in loops}
         # These are too natural as names for an item, as `thread` is in a list of mail, to forbid.
@@ -195,9 +196,11 @@ class Condition:
                 source = source[:at] + additions[at] + source[at:]
             self.program = cel.compile(source)
 
-    @cached_property
+    @property
     def cost(self) -> tuple[float, float]:
-        return tenants_cost(self.source)
+        # In Python 3.11, `cached_property` would hold one lock for all conditions while this waits for its turn.
+        self._cost = self._cost or tenants_cost(self.source)
+        return self._cost
 
 
 def _compiled_bytes(source: str) -> int:
