@@ -9,6 +9,7 @@ from farcall import Policy
 from farcall.backend import Backend
 from farcall.backend.work import Ending, Fenced, Script
 from farcall.maintenance.sweeper import Sweeper
+from farcall.runs.lua import cancel_run
 from tests.harness import eventually
 
 CALLS, MOST_AT_ONCE = 90, 60
@@ -102,6 +103,15 @@ async def test_an_approval_that_is_still_to_be_withdrawn_cannot_be_granted(stack
     approval, *_ = await rig.dispatcher.approvals("s1")
     assert not await rig.dispatcher.decide(approval.id, approved=True, by="ana", digest=approval.digest)
     assert (await rig.dispatcher.wait(approval.call_id)).status == "cancelled"
+
+
+@pytest.mark.parametrize(("asker", "count"), [("calls", 1), ("calls", CALLS), ("script", 1)])
+async def test_a_cancellation_says_that_it_withdrew_an_approval_so_that_it_is_put_on_disk(
+    stack, sweeping, asker, count
+):
+    rig = await Rig.open(stack)
+    await getattr(rig, asker)(count, "pay")
+    assert await cancel_run(rig.dispatcher._parts.store, "s1", rig.run.id, "bo") == "withdrew_approval"
 
 
 async def test_a_call_that_has_started_is_asked_to_stop_all_the_same(stack, sweeping):

@@ -9,6 +9,7 @@ if not run or run.session ~= session then return 'unknown_run' end
 cancel_run(run, by)
 if redis.call('HEXISTS', run_key(id), 'stopped_by') == 1 then return 'withdrew_approval' end -- or will, in a sweep
 for _, kept in ipairs(redis.call('HVALS', step_key(id))) do
-  if string.find(kept, '"asked":true', 1, true) then return 'withdrew_approval' end
+  -- A script's account does not say which of its calls had asked a person.
+  if string.find(kept, '"asked":true', 1, true) or string.sub(kept, 1, 10) == '{"ending":' then return 'withdrew_approval' end
 end
 return 'requested'
