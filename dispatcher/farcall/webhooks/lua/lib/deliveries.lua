@@ -1,5 +1,5 @@
--- A delivery's name is five words: its priority, its tenant and its session, each with a slash after it, its event's id in
--- the stream, and its type. The event itself is never copied.
+-- A delivery is named `PRIORITY TENANT/ SESSION/ EVENT_ID TYPE`. The slashes keep a word from being empty.
+-- The event itself is never copied.
 -- One that was never tried is in `webhook_new`, in the order of names. Any other is in `webhook_due`, by when its lease
 -- ends or it is to be tried again.
 -- Uses: store/base
