@@ -110,6 +110,13 @@ async def test_the_typescript_compiler_holds_a_script_to_the_declarations(script
     assert (checked.returncode, checked.stdout) == (0, "")
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a%20b", "#/$defs/c~1d/anyOf/0"])
+def test_a_declaration_follows_any_pointer(reference):
+    definitions = {"a b": {"type": "string"}, "c/d": {"anyOf": [{"type": "string"}]}}
+    schema = {"type": "object", "properties": {"to": {"$ref": reference}}, "$defs": definitions}
+    assert "to?: string" in match_of(farcall.Tool(name="send", description="", input_schema=schema)).signature
+
+
 def test_definitions_that_all_refer_to_one_another_give_a_declaration_of_bounded_size():
     names = [f"d{n}" for n in range(12)]
     each = {"properties": {name: {"$ref": f"#/$defs/{name}"} for name in names}}

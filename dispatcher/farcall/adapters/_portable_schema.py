@@ -12,12 +12,11 @@ from hashlib import sha256
 from itertools import product
 from types import MappingProxyType
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import orjson
 
 from farcall.base.cache import Cache
-from farcall.schemas.graph import Linker, Node
+from farcall.schemas.graph import Linker, Node, follow_pointer
 
 Json = dict[str, Any]
 Form = list[Json]
@@ -103,7 +102,7 @@ class _Source(Linker):
         self.subschemas: list[Json] = []
         super().__init__(orjson.loads(declared))
         pointers = {schema[keyword] for _, schema, keyword, _ in self.references}
-        self.by_pointer = {pointer: self.at(pointer) for pointer in pointers}
+        self.by_pointer = {pointer: follow_pointer(self.root, pointer)[-1] for pointer in pointers}
         draft = str(self.root.get("$schema"))
         is_old = "draft-0" in draft
         ignored = _UNTOLD | ({"const"} if "draft-04" in draft else set())
@@ -123,13 +122,6 @@ class _Source(Linker):
     def add_patterns(self, node: Node, schema: Json) -> None:
         """Called once for each subschema. Patterns are only quoted here, so none is compiled."""
         self.subschemas.append(schema)
-
-    def at(self, pointer: str) -> Any:
-        target: Any = self.root
-        for escaped in pointer.split("/")[1:]:
-            step = unquote(escaped).replace("~1", "/").replace("~0", "~")
-            target = target[int(step) if isinstance(target, list) else step]
-        return target
 
 
 class _Writer:

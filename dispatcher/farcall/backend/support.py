@@ -21,7 +21,7 @@ from farcall.model.values import BadValue, clip, freeze, read_float, read_json, 
 from farcall.policy import NO_POLICY, Policy
 from farcall.policy.catalogue import CatalogueEntry
 from farcall.policy.tenants import read_tenant_policy, tightening
-from farcall.schemas.graph import subschemas
+from farcall.schemas.graph import follow_pointer, subschemas
 from farcall.store.keys import check_session
 from farcall.store.redis.url import Location, locate
 

@@ -9,6 +9,7 @@ import orjson
 
 from farcall.executions.naming import path_of
 from farcall.model.tools import Tool
+from farcall.schemas.graph import follow_pointer
 
 _IDENTIFIER = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]*")
 _SIMPLE = {"string": "string", "number": "number", "integer": "number", "boolean": "boolean", "null": "null"}
@@ -114,7 +115,8 @@ def _type(schema: Any, place: _Place) -> str:
     parts = []
     if isinstance(reference := schema.get("$ref"), str):
         inside = place._replace(within=(*place.within, reference))
-        parts.append("any" if reference in place.within else _type(_resolve(reference, place.root), inside))
+        target = (follow_pointer(place.root, reference) or [None])[-1]
+        parts.append("any" if reference in place.within else _type(target, inside))
     parts += (_type(each, place) for each in schema.get("allOf", ()))
     for choice in ("anyOf", "oneOf"):
         if choice in schema:
@@ -141,14 +143,6 @@ def _of_kind(kind: str, schema: dict[str, Any], place: _Place) -> str:
         for name, each in properties.items()
     )
     return f"{{ {'; '.join(members)} }}"
-
-
-def _resolve(reference: str, root: Any) -> Any:
-    if reference != "#" and not reference.startswith("#/"):
-        return None
-    for step in reference.split("/")[1:]:
-        root = root.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
-    return root
 
 
 def _comment(text: str) -> str:

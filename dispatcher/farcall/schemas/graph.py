@@ -60,6 +60,24 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
                     yield (keyword, key), item
 
 
+def follow_pointer(root: Any, reference: str) -> list[Any]:
+    """Each value from the root to the target of a reference such as `#/$defs/a`. Empty if it leads to nothing."""
+    start, *steps = _steps(unquote(reference))
+    if start != "#":
+        return []
+    trail = [root]
+    try:
+        for step in steps:
+            trail.append(trail[-1][int(step) if isinstance(trail[-1], list) else step])
+    except (LookupError, TypeError, ValueError):
+        return []
+    return trail
+
+
+def _steps(pointer: str) -> list[str]:
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")]
+
+
 class Linker:
     """Builds the graph, and rewrites each reference as a pointer from the root.
 
@@ -163,7 +181,7 @@ class Linker:
             keyword == "$recursiveRef" and start
         ):
             raise InvalidTool(f"{subject} has more than one possible target; use $ref")
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in fragment.split("/")[1:] if is_pointer]
+        steps = _steps(fragment)[1:] if is_pointer else []
         target: Any = self.root
         path: Path = ()
         for step in (*start, *steps):

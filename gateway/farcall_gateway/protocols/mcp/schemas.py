@@ -7,13 +7,12 @@ So they get only a result's shape: a looser schema that admits every value that 
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 import orjson
 from mcp.shared.inbound import X_MCP_HEADER_KEY, find_invalid_x_mcp_header
 
-from farcall.backend.support import subschemas
+from farcall.backend.support import follow_pointer, subschemas
 
 Schema = dict[str, Any]
 
@@ -123,18 +122,10 @@ class _Shaper:
 
     def _follow(self, reference: Any, depth: int) -> Schema:
         """What a JSON pointer leads to, written out. Any other reference, or a recursive one, admits anything."""
-        if not isinstance(reference, str) or not reference.startswith("#/"):
+        trail = follow_pointer(self._root, reference) if isinstance(reference, str) else []
+        if not trail or any(isinstance(each, dict) and self._is_embedded(each) for each in trail):
             return {}
-        target: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            step = step.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(step) if isinstance(target, list) else step]
-            except (LookupError, TypeError, ValueError):
-                return {}
-            if isinstance(target, dict) and self._is_embedded(target):
-                return {}
-        if id(target) in self._entered:
+        if id(target := trail[-1]) in self._entered:
             return {}
         self._entered.add(id(target))
         shape = self.shape(target, depth + 1)
