@@ -10,16 +10,18 @@ import pytest
 from PIL import Image
 
 from farcall.base.allowance import Allowances
-from farcall.runs import history
+from farcall.calls.calls import Calls
+from farcall.runs import history, leases
 from farcall.store import lua as store_lua
 from farcall.store.keys import LARGE_VALUE_BYTES
 from farcall.store.store import Store
 from farcall_client import Attachment, Result
-from tests.harness import eventually
+from tests.harness import PATIENCE, eventually
 from tests.harness.mock_model import call
 from tests.redis.rig import running
 from tests.scripts.conftest import script_worker  # noqa: F401
 from tests.workers.conftest import make_rig, rig  # noqa: F401
+from tests.workers.rig import calling
 
 # ruff: noqa: F811
 
@@ -85,7 +87,7 @@ async def test_a_large_result_is_stored_as_any_other(stack, through_lua):
     await nothing_left(stack)
 
 
-async def test_a_repeated_and_a_late_one_too(stack, through_lua):
+async def test_a_late_large_result_is_kept_once(stack, through_lua):
     dispatcher = await stack.dispatcher()
     raw, call_id, start = await started(stack, dispatcher)
     assert await raw.finish(start | {"claim": "not-the-claim-that-won"}, LARGE) == "stale_claim"
@@ -122,12 +124,14 @@ async def test_a_call_that_ends_while_its_result_is_staged_keeps_it_as_late(stac
     await nothing_left(stack)
 
 
-@pytest.mark.parametrize("lost", ["the key", "its value"])
+@pytest.mark.parametrize("lost", ["the empty key", "the key", "its value"])
 async def test_no_result_is_lost_with_what_was_staged(stack, monkeypatch, lost):
     dispatcher, command = await stack.dispatcher(), Store.command
 
     def losing(store, partition, name, *inputs):
-        if name == "LSET":
+        if name == "LSET" and lost == "the empty key":
+            command(store, partition, "DEL", inputs[0])
+        elif name == "LSET":
             name, inputs = ("DEL" if lost == "the key" else "EXISTS"), inputs[:1]
         return command(store, partition, name, *inputs)
 
@@ -139,7 +143,7 @@ async def test_no_result_is_lost_with_what_was_staged(stack, monkeypatch, lost):
 
 
 @pytest.mark.parametrize("step", ["reserve_staged", "LSET", "finish"])
-async def test_nor_with_a_reply(stack, step):
+async def test_no_large_result_is_lost_with_a_reply(stack, step):
     dispatcher, proxy = await stack.dispatcher(), await stack.proxy(stack.server)
     raw, call_id, start = await started(stack, dispatcher, gateway=await stack.gateway(redis_url=proxy.url))
     if step == "finish":
@@ -154,7 +158,7 @@ async def test_nor_with_a_reply(stack, step):
     await nothing_left(stack)
 
 
-async def test_a_full_redis_takes_it_all_the_same(make_stack, own_redis):
+async def test_a_full_redis_takes_a_large_result(make_stack, own_redis):
     stack = await make_stack(own_redis())
     dispatcher = await stack.dispatcher()
     raw, call_id, start = await started(stack, dispatcher)
@@ -162,6 +166,31 @@ async def test_a_full_redis_takes_it_all_the_same(make_stack, own_redis):
 
     assert await raw.finish(start, LARGE) == "accepted"
     assert (await dispatcher.wait(call_id)).result == LARGE
+
+
+async def test_a_guarded_functions_large_result_waits_for_no_other_partition(stack, monkeypatch):
+    dispatcher, reserve = await stack.dispatcher(), store_lua.reserve_staged
+    partition_of, text = dispatcher._parts.store.layout.partition, "x" * 2 * LARGE_VALUE_BYTES
+    assert partition_of("s1") != partition_of("s2")
+    stalled, resumed = asyncio.Event(), asyncio.Event()
+
+    async def stalling(store, partition, *inputs):
+        if partition == partition_of("s1"):
+            stalled.set()
+            await resumed.wait()
+        await reserve(store, partition, *inputs)
+
+    @dispatcher.guarded()
+    async def read() -> str:
+        return text
+
+    monkeypatch.setattr(store_lua, "reserve_staged", stalling)
+    first = await dispatcher.submit("s1", "read")
+    await stalled.wait()
+
+    assert (await asyncio.wait_for(dispatcher.call("s2", "read"), PATIENCE)).result == text
+    resumed.set()
+    assert (await dispatcher.wait(first)).result == text
 
 
 async def test_an_audited_result_is_whole(stack):
@@ -208,6 +237,64 @@ async def test_a_run_gets_a_large_result_after_its_outcome_has_gone(rig, stack, 
     assert image["data"] in str(rig.model.requests[-1].messages)
     assert through_lua["take_run"] and too_large(through_lua) == {}
     await nothing_left(stack)
+
+
+@pytest.mark.parametrize("maker", ["run", "script"])
+async def test_erasing_a_session_removes_the_copies_of_its_open_work(rig, stack, script_worker, maker):
+    dispatcher, raw = await rig.dispatcher(), await stack.raw_client(tools=["read", "wait"])
+    if maker == "run":
+        rig.model.respond = calling(call("read"), call("wait"))
+        await rig.worker()
+        await rig.send()
+    else:
+        await script_worker()
+        await dispatcher.scripts.submit("s1", "await Promise.all([api.client.read({}), api.client.wait({})])")
+    read, _ = [await raw.take(tool=each) for each in ("read", "wait")]
+    await raw.finish(read, LARGE)
+    assert await stack.redis().keys(f"{stack.namespace}:*:outcome_copy:*")
+
+    await dispatcher.erase("s1")
+
+    await nothing_left(stack)
+
+
+async def test_a_copy_that_was_not_found_is_never_told_as_a_cancelled_call(rig, stack, monkeypatch):
+    stack.configure(run_lease=1)
+    raw, read_copy, missed = await stack.raw_client(tools=["read"]), Calls.outcome_copy, []
+
+    async def missing_once(calls, partition, call_id):
+        missed.append(call_id)
+        return await read_copy(calls, partition, call_id) if len(missed) > 1 else None
+
+    monkeypatch.setattr(Calls, "outcome_copy", missing_once)
+    rig.model.respond = calling(call("read"))
+    await rig.worker()
+    run_id = await rig.send()
+    await raw.finish(await raw.take(), "paid" + "x" * LARGE_VALUE_BYTES)
+
+    assert (await rig.ended(run_id)).state == "completed"
+    assert "paidxxx" in str(rig.model.requests[-1].results)
+    await nothing_left(stack)
+
+
+async def test_a_worker_that_stops_while_it_reads_a_history_hands_the_run_over(rig, stack, monkeypatch):
+    stack.configure(run_lease=600)
+    reading = asyncio.Event()
+
+    async def never_read(*_):
+        reading.set()
+        await asyncio.Future()
+
+    rig.model.respond = lambda request: "Done."
+    with monkeypatch.context() as patch:
+        patch.setattr(leases, "read_history", never_read)
+        first = await rig.worker()
+        run_id = await rig.send()
+        await reading.wait()
+        await first.__aexit__(None, None, None)
+    await rig.worker()
+
+    assert (await rig.ended(run_id)).state == "completed"
 
 
 @pytest.mark.parametrize(("limit", "value"), [("_KEPT_BYTES", 5000), ("_KEPT_ENTRIES", 4)])

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, Unpack
 
 import orjson
 
-from farcall.base.errors import Fenced
+from farcall.base.errors import FarcallError, Fenced
 from farcall.calls.calls import Calls
 from farcall.calls.request import Arguments, CallOptions, make_request, shown_as
 from farcall.executions.executions import ExecutionStore, confirmation_for
@@ -87,7 +87,10 @@ class HeldRun:
         history = await read_history(self._store, self._partition, chat, self._history_length)
         for field in [each for each in self._step if each.startswith("copy:")]:
             outcome = await self._calls.outcome_copy(self._partition, field.removeprefix("copy:"))
-            self._step[f"outcome:{self._step[field].decode()}"] = outcome or b""
+            # The step has ended, or Redis has lost a write. Going on would tell the model that the call never ran.
+            if not outcome:
+                raise Fenced(_FENCED)
+            self._step[f"outcome:{self._step[field].decode()}"] = outcome
         await self._write("trim", oldest := oldest_kept(history))
         self.history = history[oldest:]
 
@@ -334,9 +337,15 @@ class RunLeases:
                 taken = await lua.take_run(confirming, *inputs)
             if taken:
                 run = HeldRun(self._calls, partition, token, lost, taken)
-                with suppress(Fenced):
+                try:
                     await run.load()
                     held = run
+                except Fenced:
+                    pass
+                except asyncio.CancelledError:
+                    if self._store.is_open:
+                        self._store.last_writes.spawn(_release(run))
+                    raise
         finally:
             if held is None:
                 del self._lost[token]
@@ -365,3 +374,8 @@ class RunLeases:
     def _fenced(self, _: str, token: str, __: bytes) -> None:
         if lost := self._lost.get(token):
             lost.set()
+
+
+async def _release(run: HeldRun) -> None:
+    with suppress(FarcallError):  # The lease expires.
+        await run.release()
