@@ -1,4 +1,4 @@
-"""A thread's history, which is what the model is told. It may hold images, so no script reads it."""
+"""A thread's history, which is what the model is told. It may hold images, so it is read with plain commands."""
 
 from typing import Any, Literal, NamedTuple, cast
 

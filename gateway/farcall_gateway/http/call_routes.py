@@ -266,9 +266,8 @@ async def _answer(services: Services, request: Request, session: str, call_id: s
                 found = await services.backend.look(session, call_id)
         except FarcallError as error:
             raise failed_wait(error, call_id) from None
-    await services.limits.allowances.rest(
-        payer(access.identity)
-    )  # between parsing the outcome and encoding it
+    # Let other sessions in between parsing the outcome and encoding it.
+    await services.limits.allowances.rest(payer(access.identity))
     try:
         await access.verify()
     except FarcallError:

@@ -21,7 +21,7 @@ local function hold_bytes(id, session, bytes)
 end
 
 -- `answer` is one JSON member: outcome, value or error. Only the first for each request counts.
--- For the call `large`, it is `copy`: the outcome is then copied to a key of its own, where the reader finds it.
+-- `large` is the call, if its outcome is large. That is copied to a key of its own, and `answer` is `copy`, with its id.
 local function journal(id, number, answer, large)
   local key = execution_key(id)
   local state, worker, expires_ms, session = unpack(redis.call('HMGET', key, 'state', 'process', 'expires_ms', 'session'))

@@ -28,7 +28,7 @@ local function join_run(call)
 end
 
 -- Copy the outcome into the run's step, which may outlast its retention. The last call to end wakes a parked run.
--- A large one is not given, and its copy is a key of its own.
+-- For a large one, `outcome` is nil: it is copied to a key of its own, which the step names.
 local function report_to_run(call, outcome)
   if redis.call('SREM', run_calls_key(call.run), call.id) == 0 then return end
   if outcome then
