@@ -161,6 +161,11 @@ def test_a_catastrophic_pattern_runs_in_linear_time():
     assert "does not match" in compile_schema({"pattern": "^(?!b)(a+)+$"}).problem("a" * 100_000 + "!")
 
 
+@pytest.mark.parametrize("pattern", ["a{20}{20}{20}", "(?:(?:a{20}){20}){20}"])
+def test_repeats_of_repeats_multiply_a_patterns_cost(pattern):
+    assert "too long" in compile_schema({"pattern": pattern}).problem("a" * 8000)
+
+
 def test_a_pattern_that_gives_up_refuses_the_value_even_under_not():
     schema = compile_schema({"not": {"pattern": r"^(a|aa)+\1(?=c)"}})
     assert schema.problem("b") is None

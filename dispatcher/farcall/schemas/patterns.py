@@ -105,7 +105,9 @@ def _unrolled(tokens: list[str]) -> int:
         if token[0] == "(":
             sizes.append(0)
         elif token[0] == "{" and len(token) > 1:
-            sizes[-1] += last * max(0, max(map(int, re.findall(r"\d+", token))) - 1)
+            times = max(1, *map(int, re.findall(r"\d+", token)))
+            sizes[-1] += last * (times - 1)
+            last *= times  # Another count may follow.
         elif token not in ("^", "$", "|", "*", "+", "?"):
             last = sizes.pop() if token == ")" and len(sizes) > 1 else 1
             sizes[-1] += last
