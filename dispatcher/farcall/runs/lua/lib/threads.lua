@@ -45,9 +45,10 @@ local function take_back(owner, first, files, by)
   for _, file in ipairs(files) do kept[file.id] = true end
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', turns_key(chat), first.turn, '+inf')) do remove_message(chat, id, kept) end
   while true do
-    local kind, turn, body = string.match(redis.call('LINDEX', history_key(chat), -1) or '', '^([%a_]+):(%d+) ()')
+    local entry = redis.call('LINDEX', history_key(chat), -1) or ''
+    local kind, turn, body = string.match(entry, '^([%a_]+):(%d+) ()')
     if not turn or tonumber(turn) < first.turn then break end
-    local entry = redis.call('RPOP', history_key(chat))
+    redis.call('LTRIM', history_key(chat), 0, -2)
     -- It may be about a call of an earlier turn, so the model is told again.
     if kind == 'late' then redis.call('LPUSH', late_results_key(chat), string.sub(entry, body)) end
   end
