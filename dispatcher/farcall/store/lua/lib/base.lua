@@ -41,7 +41,7 @@ enter(PREFIX)
 local work = 0
 
 local function has_worked_enough()
-  return work > 1000
+  return work > 500
 end
 
 local function words(text)
