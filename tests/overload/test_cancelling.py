@@ -121,7 +121,8 @@ async def test_a_call_that_has_started_is_asked_to_stop_all_the_same(stack, swee
         assert (await rig.client.claim(each))["type"] == "start"
     await STOPS["cancel"](rig)
     sweeping.set()
-    assert {(await rig.client.expect("cancel"))["call_id"] for _ in calls} == set(calls)
+    for each in calls:  # A `cancel` may come twice, so counting them would not do.
+        assert await rig.client.expect("cancel", call_id=each)
 
 
 @pytest.mark.parametrize("stop", ["cancel", "return", "cancel its run"])
