@@ -260,7 +260,7 @@ class ConnectedClient:
     async def claim(self, call_id: str, claim: str) -> str | None:
         """Start the call on the device, or say why not. An empty `claim` is the gateway's, for a retry-safe call."""
         for _ in range(_REVIEWS_PER_CLAIM):
-            async with self._store.call_turns.of(self._group_key):
+            async with self._store.claim_turns.of(self._group_key):
                 reply = await lua.claim(self._store, self._at, call_id, claim, "", False)
             if isinstance(reply, Large):
                 reply = await self._in_turn(

@@ -65,6 +65,8 @@ class Store:
         """A gateway replaces this with one that has its rate limits."""
         self.call_turns = Turns(16)
         """Redis runs a connection's scripts in order, so a session has only so many about calls in the pipe."""
+        self.claim_turns = Turns(32)
+        """Claims wait apart: on a slow Redis, every tab claims the whole backlog, which would hold up results."""
         self.client_turns = Turns(1)
         """And only one about its clients, since each of those revisits the session's calls."""
         self.holds_clients = False
