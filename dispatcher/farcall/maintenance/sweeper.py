@@ -1,5 +1,6 @@
 """One process for each shard does what is due there: deadlines, leases, dead gateways and old events."""
 
+import asyncio
 from collections.abc import Sequence
 
 from farcall.budgets.paying import sweep_budgets
@@ -9,6 +10,8 @@ from farcall.maintenance.indexer import Indexer
 from farcall.store.store import Store
 
 _FULL_SWEEP_MS = 10_000
+_REST = 0.01
+"""Between the rounds of a backlog, which one session can keep up for ever by reconnecting."""
 
 
 class Sweeper:
@@ -42,6 +45,8 @@ class Sweeper:
             for partition in sorted(due):
                 if not await self._sweep(partition, partition in full):
                     due.remove(partition)
+            if due:
+                await asyncio.sleep(_REST)
             if due and self._now_ms != now_ms:
                 now_ms = self._now_ms
                 due.update(await lua.find_due(self._store, partitions, now_ms))

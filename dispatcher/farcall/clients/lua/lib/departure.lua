@@ -5,8 +5,9 @@ local HOST_MEMORY_MS = 8 * 24 * 3600 * 1000 -- longer than any approval can wait
 
 -- After a change to a group: visit its oldest open calls now, and leave the rest to the next sweep, in order.
 -- A call that is due within `offer_timeout` keeps its time, so that no offer is cut short. Returns how many are open.
-local function revisit_calls(group, visit)
-  local ids, rest, hurried = redis.call('ZRANGE', open_key(group), 0, 999), {}, {}
+-- If `only_offers` matter, the rest need no hurrying: an offer is due within `offer_timeout` anyway.
+local function revisit_calls(group, visit, only_offers)
+  local ids, rest, hurried = redis.call('ZRANGE', open_key(group), 0, only_offers and 49 or 999), {}, {}
   for i, id in ipairs(ids) do
     if i > 50 or has_worked_enough() then
       rest[#rest + 1] = id
@@ -50,7 +51,7 @@ local function depart(group, client)
   work = work + 10
   revisit_calls(group, function(call)
     if call.offered == client.instance then route(call) end
-  end)
+  end, true)
 end
 
 local function forget(group, client)
