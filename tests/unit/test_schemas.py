@@ -1,6 +1,8 @@
+import gc
 import json
 import re
 import socket
+import tracemalloc
 from datetime import datetime
 from itertools import product
 from typing import Annotated, Literal
@@ -74,6 +76,27 @@ def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
         cached_schema(first.digest)
         compile_schema({"const": number})
     assert (cached_schema(first.digest), cached_schema(second.digest)) == (first, None)
+
+
+@pytest.mark.parametrize(
+    "wide",
+    [
+        {"prefixItems": [{}] * 1000},
+        {"anyOf": [{"not": {}}] * 500},
+        {"properties": {f"p{number}": {"type": "string"} for number in range(1000)}},
+    ],
+)
+def test_the_cache_counts_what_many_small_subschemas_take(monkeypatch, wide):
+    monkeypatch.setattr(compiling, "_cache", Cache(4_000_000))
+    tracemalloc.start()
+    try:
+        for number in range(12):
+            compile_schema(wide | {"title": str(number)})
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 4_000_000
 
 
 def test_no_reference_is_fetched(tmp_path):

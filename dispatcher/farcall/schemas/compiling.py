@@ -132,9 +132,11 @@ def compile_schema(schema: dict[str, Any]) -> Schema:
 
 
 def _compiled_bytes(encoded: bytes) -> int:
-    """An estimate. A pattern takes far more than its text: `.{1,1000}` is compiled as a thousand copies."""
+    """An estimate, far above the text: `{}` takes a node of the graph, and `.{1,1000}` is a thousand copies."""
     repetitions = sum(int(each) for each in _REPETITION.findall(encoded))
-    return 4000 + 8 * len(encoded) + 10_000 * encoded.count(b'"pattern') + 1500 * min(repetitions, 10_000)
+    of_patterns = 10_000 * encoded.count(b'"pattern') + 1500 * min(repetitions, 10_000)
+    of_parts = 900 * encoded.count(b"{") + 200 * (encoded.count(b"[") + encoded.count(b","))
+    return 4000 + 8 * len(encoded) + of_parts + of_patterns
 
 
 def check_input_schema(schema: dict[str, Any]) -> Schema:

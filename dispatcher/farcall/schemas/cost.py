@@ -101,7 +101,7 @@ class _Position:
                 children = node.keys
             else:
                 others = node.other_items if is_item else node.other_members
-                children = [node.named[step]] if step in node.named else others
+                children = (node.named[step],) if step in node.named else others
                 children = children + (node.every_item if is_item else node.every_member)
             for child in children:
                 applied[child] += times

@@ -1,6 +1,6 @@
 """A schema as a graph of subschemas, with every reference resolved inside it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +30,8 @@ _SUBSCHEMAS |= {
 }
 
 Path = tuple[str | int, ...]
+Nodes = tuple["Node", ...]
+"""Most are empty, and an empty tuple takes neither memory nor the garbage collector's time."""
 
 
 @dataclass(eq=False, slots=True)
@@ -38,14 +40,14 @@ class Node:
 
     weight: int = 1
     per_character: float = 0
-    here: list["Node"] = field(default_factory=list)
+    here: Nodes = ()
     named: dict[str | int, "Node"] = field(default_factory=dict)
     """By property name or by position."""
-    other_members: list["Node"] = field(default_factory=list)
-    other_items: list["Node"] = field(default_factory=list)
-    every_member: list["Node"] = field(default_factory=list)
-    every_item: list["Node"] = field(default_factory=list)
-    keys: list["Node"] = field(default_factory=list)
+    other_members: Nodes = ()
+    other_items: Nodes = ()
+    every_member: Nodes = ()
+    every_item: Nodes = ()
+    keys: Nodes = ()
 
 
 def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -109,24 +111,27 @@ class Linker:
         _weigh(node, schema)
         self.has_unions |= "anyOf" in schema or "oneOf" in schema
         self.add_patterns(node, schema)
+        children: defaultdict[str, list[Node]] = defaultdict(list)
         for step, subschema in subschemas(schema):
             child, keyword = self.add(subschema, path + step, base), str(step[0])
             if keyword in _HERE:
-                node.here += [child] * _passes(schema)
+                children["here"] += [child] * _passes(schema)
             elif keyword in _EVERY_MEMBER:
-                node.every_member += [child] * _passes(schema)
+                children["every_member"] += [child] * _passes(schema)
             elif keyword in _EVERY_ITEM:
-                node.every_item += [child] * _passes(schema)
+                children["every_item"] += [child] * _passes(schema)
             elif keyword in ("properties", "prefixItems", "items") and len(step) == 2:
                 if node.named.setdefault(step[1], child) is not child:
-                    node.every_item.append(child)
+                    children["every_item"].append(child)
             elif keyword == "additionalProperties":
-                node.other_members += [child] * _passes(schema)
+                children["other_members"] += [child] * _passes(schema)
             elif keyword in ("items", "additionalItems"):
                 # Draft 7 ignores `prefixItems`, so there `items` applies to those positions as well.
-                (node.every_item if "prefixItems" in schema else node.other_items).append(child)
+                children["every_item" if "prefixItems" in schema else "other_items"].append(child)
             elif keyword == "propertyNames":
-                node.keys.append(child)
+                children["keys"].append(child)
+        for relation, nodes in children.items():
+            setattr(node, relation, (*getattr(node, relation), *nodes))
         return node
 
     def name(self, schema: dict[str, Any], path: Path, base: str) -> str:
@@ -154,7 +159,7 @@ class Linker:
             pattern = self.pattern(source)
             if not pattern.is_linear:
                 raise InvalidTool(f"patternProperties cannot use lookaround, as {clip(source, 100)!a} does")
-            node.keys.append(Node(weight=8, per_character=max(1, pattern.size / 8) / 4))
+            node.keys += (Node(weight=8, per_character=max(1, pattern.size / 8) / 4),)
         if isinstance(schema.get("pattern"), str):
             pattern = self.pattern(schema["pattern"])
             node.weight += 8
@@ -197,7 +202,7 @@ class Linker:
         escaped = (str(step).replace("~", "~0").replace("/", "~1") for step in path)
         schema[keyword] = "#" + "".join(f"/{quote(step, safe='$')}" for step in escaped)
         if isinstance(target, dict):
-            node.here += [self.add(target, path, base)] * _passes(schema)
+            node.here += (self.add(target, path, base),) * _passes(schema)
 
 
 def _weigh(node: Node, schema: dict[str, Any]) -> None:
@@ -213,8 +218,8 @@ def _weigh(node: Node, schema: dict[str, Any]) -> None:
         node.weight += 64  # Exact decimal arithmetic, on numbers of up to 600 digits.
     if schema.get("uniqueItems"):
         everything = Node(per_character=1 / 64)
-        everything.every_item = everything.every_member = [everything]
-        node.every_item.append(everything)
+        everything.every_item = everything.every_member = (everything,)
+        node.every_item += (everything,)
 
 
 def _passes(schema: dict[str, Any]) -> int:
