@@ -20,7 +20,7 @@ class WebhookStatus:
     retrying: int = 0
     """Those of them that have failed."""
     oldest_age_ms: int = 0
-    """Of the oldest of them, or of the oldest event that no sender has read."""
+    """Of the oldest of them, or of the oldest event that no sender has read. It is 0 only if nothing waits."""
     delivered: int = 0
     failures: int = 0
     """Failed attempts."""
@@ -47,13 +47,14 @@ async def webhook_status(store: Store) -> WebhookStatus:
     def latest(name: bytes) -> int | None:
         return max(int(each.get(name, 0)) for each in states) or None
 
+    waiting_ms = [int(each[b"oldest_ms"]) for each in states if b"oldest_ms" in each]
     failed_last = max(states, key=lambda each: int(each.get(b"error_ms", 0)))
     return WebhookStatus(
         enabled=True,
         senders=await store.command(0, "ZCOUNT", store.layout.key("webhook_senders", 0), now_ms, "+inf"),
         backlog=total(b"backlog"),
         retrying=total(b"retrying"),
-        oldest_age_ms=max(0, *(now_ms - int(each.get(b"oldest_ms", now_ms)) for each in states)),
+        oldest_age_ms=max(1, now_ms - min(waiting_ms)) if waiting_ms else 0,
         delivered=total(b"delivered"),
         failures=total(b"failures"),
         lost=total(b"lost"),
