@@ -188,12 +188,14 @@ async def test_the_first_release_is_upgraded_under_load(deployment, first_releas
     await asyncio.gather(*(each.stop() for each in old))
     assert deployment.unanswered(name="old")
     stack.server.ask("SAVE")
+    deployment.devices["s2"].pause()  # Its approval is answered before it is back.
     await asyncio.gather(
         *(deployment.start_gateway(session, {}) for session in TRANSPORTS),
         deployment.rig.worker_process(),
         deployment.start_caller("new", {}, "old"),
     )
     await deployment.release_work()
+    deployment.devices["s2"].resume()
     await deployment.serves("new")
     await deployment.finish_caller("new")
 
