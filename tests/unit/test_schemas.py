@@ -13,10 +13,8 @@ from pydantic import BaseModel, Field
 
 from farcall.base.cache import Cache
 from farcall.base.errors import InvalidTool
-from farcall.documents.policies import NO_POLICY, PolicyInForce
 from farcall.schemas import compiling
 from farcall.schemas.compiling import cached_schema, check_declaration, compile_schema
-from farcall.sessions.toolsets import Toolset
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
@@ -102,14 +100,6 @@ def test_the_cache_counts_what_many_small_subschemas_take(monkeypatch, wide):
     monkeypatch.setattr(compiling, "_cache", Cache(8_000_000))
     held = bytes_left_by(lambda: [compile_schema(wide | {"title": str(n)}).digest for n in range(24)])
     assert held < 8_000_000
-
-
-@pytest.mark.parametrize("wide", WIDE)
-def test_a_toolset_counts_the_schemas_that_it_holds(wide):
-    declared = json.dumps({"name": "wide", "input_schema": wide | {"title": "held"}}).encode()
-    toolset, in_force = Toolset("digest", {"wide": ("", declared)}), PolicyInForce(0, NO_POLICY, "")
-    held = bytes_left_by(lambda: toolset.definition("wide", in_force, on_host=False, connected=True))
-    assert 100_000 < held < 1.5 * toolset.memory_bytes
 
 
 def test_no_reference_is_fetched(tmp_path):

@@ -109,7 +109,7 @@ def _distance(branch: list[jsonschema_rs.ValidationError], depth: int) -> tuple[
     return wrong, len(branch)
 
 
-_cache: Cache[Schema] = Cache(64 * 1024 * 1024)
+_cache: Cache[Schema] = Cache(128 * 1024 * 1024)
 
 
 def cached_schema(digest: str) -> Schema | None:

@@ -17,17 +17,14 @@ from farcall.schemas.compiling import check_declaration
 Checked = tuple[str, bytes]
 """A declaration's fingerprint and stored form."""
 
+PARSED_BYTES = 8
+"""About what a byte of JSON takes once it is parsed."""
 _LARGE_BYTES = 8192
 _TURN_SECONDS = 0.002
 
 
-def parsed_bytes(encoded: bytes) -> int:
-    """About what JSON takes once it is parsed, and compiled if it is a schema. Even `{}` takes hundreds of bytes."""
-    return 8 * len(encoded) + 600 * encoded.count(b"{")
-
-
 def _size(declaration: bytes) -> int:
-    return parsed_bytes(declaration) + 1000
+    return PARSED_BYTES * len(declaration) + 1000
 
 
 @cached(32 * 1024 * 1024, _size)

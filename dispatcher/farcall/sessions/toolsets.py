@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from farcall.documents.policies import PolicyInForce
 from farcall.model.tools import Tool
 from farcall.schemas.compiling import Schema, compile_schema
-from farcall.sessions.declarations import Checked, parsed_bytes, read_declaration
+from farcall.sessions.declarations import PARSED_BYTES, Checked, read_declaration
 
 _CACHED_DEFINITIONS = 1024
 
@@ -31,7 +31,8 @@ class Toolset:
         self.digest = digest
         self.tools = tools
         self.bytes = bytes_of(tools)
-        self.memory_bytes = sum(parsed_bytes(declaration) + 300 for _, declaration in tools.values())
+        self.memory_bytes = PARSED_BYTES * self.bytes + 300 * len(tools)
+        """Without its compiled schemas, since few tools are ever called. Counting all would let it flush a cache."""
         self._definitions: dict[tuple[str, object, bool, bool, bool], Definition] = {}
 
     @classmethod

@@ -18,7 +18,7 @@ from farcall.model.threads import chat_name
 from farcall.model.tools import Tool
 from farcall.schemas.compiling import Schema
 from farcall.sessions import lua
-from farcall.sessions.declarations import Checked, parsed_bytes
+from farcall.sessions.declarations import PARSED_BYTES, Checked
 from farcall.sessions.toolsets import NO_TOOLS, Toolset
 from farcall.store.store import Store
 
@@ -86,7 +86,7 @@ class Member:
             left_us=left_us,
             runs_tools=bool(fields.get(b"runs")),
             memory_bytes=1000
-            + parsed_bytes(fields[b"facts"])
+            + PARSED_BYTES * len(fields[b"facts"])
             + (tools is not toolset.tools) * 50 * len(tools),
         )
 
