@@ -167,9 +167,6 @@ async def _long_scripts(session: Session) -> Play:
     return for_ever(*[partial(session.script, code)] * 8)
 
 
-# Tenants, runs and webhooks.
-
-
 # Ending.
 
 
