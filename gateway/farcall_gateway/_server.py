@@ -7,13 +7,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
 
 from farcall_gateway._garbage import Collector
 from farcall_gateway._gateway import Gateway
 from farcall_gateway._settings import GatewaySettings
+from farcall_gateway.connection.websocket import SEND_AT_ONCE
 
 _PING_INTERVAL = 10
 _SMALL_MESSAGE_BYTES = 16 * 1024
@@ -21,6 +24,21 @@ _SMALL_MESSAGE_BYTES = 16 * 1024
 
 class WebSocket(WebSocketsSansIOProtocol):
     _heard_at = -inf
+
+    async def run_asgi(self) -> None:
+        scope = cast(dict[str, Any], self.scope)
+        scope[SEND_AT_ONCE] = self._send_at_once
+        try:
+            await super().run_asgi()
+        finally:
+            del scope[SEND_AT_ONCE]  # It refers back to this object. See `_garbage.py`.
+
+    def _send_at_once(self, message: bytes) -> bool:
+        if self.conn.state is not State.OPEN or self.transport.is_closing() or not self.writable.is_set():
+            return False
+        self.conn.send_text(message)
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        return True
 
     def send_keepalive_ping(self) -> None:
         """A message shows that the client is there as well as a pong does, so ping only a silent one."""

@@ -17,6 +17,7 @@ from farcall_gateway.auth.identity import Authenticate, Identity, OriginRefused
 from farcall_gateway.auth.logins import ask_host
 from farcall_gateway.auth.verifier import Verifier
 from farcall_gateway.connection.approval_feed import ApprovalFrames
+from farcall_gateway.connection.outbox import Flusher
 
 
 class Dismissable(Protocol):
@@ -42,6 +43,7 @@ class Services:
         self.backend = Backend(dispatcher)
         self.access = AccessRegistry(self.backend, settings.recheck_interval)
         self.limits = Limits(settings)
+        self.flusher = Flusher()
         self.approval_frames = ApprovalFrames()
         self.backend.limit_work(self.limits.allowances)
         self.connections: set[Dismissable] = set()

@@ -112,6 +112,23 @@ async def test_a_connection_ends_though_the_notification_is_lost(stack):
     assert (await raw.expect("goodbye"))["code"] == "token_revoked"
 
 
+async def test_connections_are_checked_together_and_only_the_revoked_one_ends(
+    make_stack, own_redis, monkeypatch
+):
+    monkeypatch.setattr(access, "_CHECK_STEPS", 1)
+    monkeypatch.setattr(access, "_CHECK_BATCH", 4)
+    stack = await make_stack(own_redis(), recheck_interval=0.2)
+    *others, last = [await stack.raw_client(token=stack.token(user=f"u{n}")) for n in range(10)]
+    async with stack.redis().monitor() as monitor, asyncio.timeout(PATIENCE):
+        while (await monitor.next_command())["command"].count(":revoked:user:") != 4:
+            pass
+    await (await stack.dispatcher())._parts.revocations.write("user", "u9")
+    assert (await last.expect("goodbye"))["code"] == "token_revoked"
+    for raw in others:
+        await raw.send({"type": "declare", "id": 1})
+        await raw.expect("declared")
+
+
 async def test_an_answer_or_a_message_does_not_count_while_the_notification_is_late(stack, only_notified):
     await stack.apply_policy(ASK)
     dispatcher, token = await stack.dispatcher(), stack.token(scopes=SESSION_SCOPES)

@@ -7,6 +7,7 @@ from asyncio import to_thread
 import pytest
 
 import farcall
+from farcall.backend import Backend
 from tests.harness import Cluster, SentinelGroup, eventually
 from tests.harness.redis_server import REDIS_7_2_4, REDIS_8, VALKEY
 from tests.harness.stack import ALLOW_ALL
@@ -98,7 +99,9 @@ async def test_what_a_live_process_saw_does_not_roll_back(kind, own_redis, make_
 
     fresh = await stack.dispatcher()
     assert (await fresh.policy())[0] == version and (await fresh.call("s1", "pay")).status == "denied"
-    assert await fresh.consents("ana") == [] and await fresh._parts.revocations.cutoff_ms(None, "bo", "s1")
+    assert await fresh.consents("ana") == []
+    revocables, partition = Backend(fresh).revocables("bo", "s1")
+    assert await Backend(fresh).cutoffs_ms(partition, revocables)
     assert (await fresh.labels("s1"), await fresh.labels("gone")) == (["location", "private"], [])
     assert (await fresh.chat.messages("gone")).messages == []
     with pytest.raises(farcall.UnknownCall):

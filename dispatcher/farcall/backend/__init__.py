@@ -109,12 +109,14 @@ class Backend:
 
     # Revoked tokens.
 
-    async def cutoff_ms(self, user: str, session: str | None) -> int:
-        """A token that was issued at or before this time is revoked. It is 0 if none is."""
-        return await self._parts.revocations.cutoff_ms(self.tenant, user, session)
+    async def cutoffs_ms(
+        self, partition: int, revocables: Sequence[tuple[str, str]]
+    ) -> dict[tuple[str, str], int]:
+        """For each that has been revoked, in any tenant: a token issued at or before this time is refused."""
+        return await self._parts.revocations.cutoffs_ms(partition, revocables)
 
     def revocables(self, user: str, session: str | None) -> tuple[list[tuple[str, str]], int]:
-        """What can be revoked to end such a token, and the partition from which `cutoff_ms` reads."""
+        """What can be revoked to end such a token, and the partition that has them all."""
         subjects = subjects_of(self.tenant, user, session)
         return subjects, self._parts.revocations.home(*subjects[-1])
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from secrets import token_hex
 
 from farcall.documents import lua
@@ -12,8 +12,10 @@ from farcall.model.tenants import scoped, split, whole
 from farcall.store.memory import EVERY_PARTITION
 from farcall.store.store import Store
 
+Revocable = tuple[Subject, str]
 
-def subjects_of(tenant: str | None, user: str, session: str | None) -> list[tuple[Subject, str]]:
+
+def subjects_of(tenant: str | None, user: str, session: str | None) -> list[Revocable]:
     """What can be revoked to end a token. The last of them is in a partition that has them all."""
     subjects = [(scoped(tenant, "user"), user)]
     if tenant:
@@ -55,15 +57,16 @@ class Revocations:
         await store.confirmations.persist(self._partitions(revocation.subject, revocation.name))
         await asyncio.sleep(revocation.cutoff_ms // 1000 + 1.001 - time.time())
 
-    async def cutoff_ms(self, tenant: str | None, user: str, session: str | None) -> int:
-        """A token that was issued at or before this time is revoked. It is 0 if none is."""
-        layout, subjects = self._store.layout, subjects_of(tenant, user, session)
-        partition = self.home(*subjects[-1])
+    async def cutoffs_ms(self, partition: int, subjects: Sequence[Revocable]) -> dict[Revocable, int]:
+        """For each that has been revoked: a token that was issued at or before this time is refused."""
+        layout, cutoffs = self._store.layout, {}
         keys = (layout.key("revoked", partition, subject=subject, name=name) for subject, name in subjects)
-        cutoffs = [int(each or 0) for each in await self._store.command(partition, "MGET", *keys)]
-        for (subject, name), cutoff_ms in zip(subjects, cutoffs, strict=True):
-            self._remember(Revocation(subject, name, cutoff_ms))
-        return max(self._remembered(*each) for each in subjects)
+        for each, stored in zip(subjects, await self._store.command(partition, "MGET", *keys), strict=True):
+            if stored:
+                self._remember(Revocation(*each, int(stored)))
+            if cutoff_ms := self._remembered(*each):
+                cutoffs[each] = cutoff_ms
+        return cutoffs
 
     def _remembered(self, subject: Subject, name: str) -> int:
         seen = self._store.memory.get("revoked", f"{subject}:{name}")

@@ -7,7 +7,8 @@ regularly. Between those, using it costs nothing.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -37,6 +38,8 @@ _CHECK_INTERVAL = 10
 _LONGEST_UNCHECKED = 30
 """Access ends this long after the last check that passed, whether the host or Redis has failed since."""
 _CHECK_BATCH = 100
+_CHECK_STEPS = 10
+"""The checks that fall due within one such part of the interval are made together."""
 
 
 def _holder(who: Identity) -> tuple[str | None, ...]:
@@ -61,12 +64,12 @@ class Access:
         """Resolves to the error that ended the access."""
         self.on_change: Callable[[], None] | None = None
         """Called when the access ends, and whenever `in_doubt` changes."""
-        self._doubts, self._doubts_settled = 1, 0
+        self.revocables, self.partition = backend.revocables(identity.user, identity.session)
+        """What can be revoked to end it, and where to ask."""
+        self.index_keys: list[_Key] = [*self.revocables, ("partition", self.partition)]
+        self.doubts, self._doubts_settled = 1, 0
         self._checked_at = self._loop.time()
-        self._next_check_at = self._checked_at + registry.interval
         self._login = login
-        self._links_session: str | None = None
-        """For a link that names no session: its approval's, whose revocation ends it too."""
         self._timer: asyncio.TimerHandle | None = None
         self._checking: asyncio.Task[None] | None = None
         self._adopt(identity, login)
@@ -74,7 +77,7 @@ class Access:
     @property
     def in_doubt(self) -> bool:
         """Whether a revocation check is pending, as it is at first. Nothing may be sent until it passes."""
-        return self._doubts_settled < self._doubts
+        return self._doubts_settled < self.doubts
 
     async def verify(self) -> None:
         """Raise if the access has ended. Redis is asked only while `in_doubt`."""
@@ -94,7 +97,7 @@ class Access:
         who, backend = self.identity, self._backend
         record = await backend.approvals.record(approval_id, backend.within(who.session))
         if record and who.approval is not None and who.session is None:
-            self._links_session = split(record["session"])[1]
+            self.revocables, self.partition = backend.revocables(who.user, split(record["session"])[1])
             await self.check_revocation()
             await self.verify()
         return record
@@ -127,25 +130,30 @@ class Access:
         self._end(Unavailable("The request has ended."))
         self._registry.forget(self)
 
-    def index_keys(self) -> list[_Key]:
-        """What can be revoked to end it, and the partition that is asked."""
-        revocables, partition = self._backend.revocables(self.identity.user, self.identity.session)
-        return [*revocables, ("partition", partition)]
-
     def doubt(self) -> None:
-        self._doubts += 1
+        self.doubts += 1
         self._changed()
 
     async def check_revocation(self) -> None:
         """End the access if it has been revoked. Raises if Redis does not answer."""
-        doubts, who = self._doubts, self.identity
-        cutoff_ms = await self._backend.cutoff_ms(who.user, who.session or self._links_session)
+        await self._registry.check_revocations(self.partition, [self])
+
+    def hear_cutoff(self, cutoff_ms: int, doubts: int, asked_at: float) -> None:
+        """Take Redis's answer to a check that began at `asked_at`, when there had been this many doubts."""
+        if self._login is None:
+            self._checked_at = max(self._checked_at, asked_at)
         if cutoff_ms and self._issued_at * 1000 <= cutoff_ms:
             advice = "" if self._issued_at else " It has no valid `iat`, which a new one needs."
             self._end(TokenRevoked(f"The token has been revoked.{advice}"))
         elif doubts > self._doubts_settled:
             self._doubts_settled = doubts
             self._changed()
+
+    def begin_asking_host(self) -> bool:
+        """Begin its regular check, unless the last is still going on. False if it has no login to ask about."""
+        if self._login and (self._checking is None or self._checking.done()):
+            self._checking = self._backend.spawn(self._check_regularly())
+        return self._login is not None
 
     def _adopt(self, identity: Identity, login: Login | None) -> None:
         self.identity, self._login = identity, login
@@ -197,16 +205,13 @@ class Access:
         if self._timer:
             self._timer.cancel()
         if not self.ended.done():
-            due = min(self._next_check_at, self._checked_at + _LONGEST_UNCHECKED) - self._loop.time()
+            due = self._checked_at + _LONGEST_UNCHECKED - self._loop.time()
             self._timer = self._loop.call_later(min(due, self._seconds_to_expiry()), self._tick)
 
     def _tick(self) -> None:
         self._end_if_expired()
-        self._next_check_at = self._loop.time() + self._registry.interval
         if self._loop.time() >= self._checked_at + _LONGEST_UNCHECKED:
             self._end(Unavailable("The gateway cannot check that this access still holds.", retry_after=1))
-        if not self.ended.done() and (self._checking is None or self._checking.done()):
-            self._checking = self._backend.spawn(self._check_regularly())
         self._schedule()
 
     def _seconds_to_expiry(self) -> float:
@@ -232,11 +237,13 @@ class Access:
 
 
 class AccessRegistry:
-    """A gateway's open `Access` objects, indexed to find those that a revocation or a Redis outage affects."""
+    """A gateway's open `Access` objects, checked regularly, and when a revocation or a Redis outage affects them."""
 
     def __init__(self, backend: Backend, recheck_interval: float) -> None:
         self._backend = backend
-        self.interval = min(recheck_interval, _CHECK_INTERVAL)
+        self._interval = min(recheck_interval, _CHECK_INTERVAL)
+        self._due: dict[Access, float] = {}
+        self._checking: asyncio.Task[None] | None = None
         self._open: dict[_Key, set[Access]] = {}
         backend.on_revocation(lambda *key: self.recheck(self._open.get(key, ())))
         backend.on_break(
@@ -244,12 +251,16 @@ class AccessRegistry:
         )
 
     def add(self, access: Access) -> Access:
-        for key in access.index_keys():
+        for key in access.index_keys:
             self._open.setdefault(key, set()).add(access)
+        self._due[access] = time.monotonic() + self._interval
+        if self._checking is None or self._checking.done():
+            self._checking = self._backend.spawn(self._check_regularly())
         return access
 
     def forget(self, access: Access) -> None:
-        for key in access.index_keys():
+        del self._due[access]
+        for key in access.index_keys:
             self._open[key].remove(access)
             if not self._open[key]:
                 del self._open[key]
@@ -257,7 +268,19 @@ class AccessRegistry:
     def recheck(self, some: Iterable[Access]) -> None:
         if doubted := list(some):
             self._doubt(doubted)
-            self._backend.spawn(self._settle(doubted))
+            self._check_in_background(doubted)
+
+    async def check_revocations(self, partition: int, some: Sequence[Access]) -> None:
+        """End those that have been revoked, with one read. Raises if Redis does not answer."""
+        asked, asked_at = (
+            [(each, each.revocables, each.doubts) for each in some],
+            asyncio.get_running_loop().time(),
+        )
+        cutoffs = await self._backend.cutoffs_ms(
+            partition, [name for each in some for name in each.revocables]
+        )
+        for access, revocables, doubts in asked:
+            access.hear_cutoff(max(cutoffs.get(name, 0) for name in revocables), doubts, asked_at)
 
     def _in_partitions(self, act: Callable[[Iterable[Access]], None], partitions: Iterable[int]) -> None:
         act([access for each in partitions for access in self._open.get(("partition", each), ())])
@@ -266,8 +289,30 @@ class AccessRegistry:
         for access in some:
             access.doubt()
 
-    async def _settle(self, doubted: list[Access]) -> None:
-        """Check each for revocation. An access whose check fails stays in doubt until a later check."""
-        for start in range(0, len(doubted), _CHECK_BATCH):
-            batch = [each for each in doubted[start : start + _CHECK_BATCH] if each.in_doubt]
-            await asyncio.gather(*(each.check_revocation() for each in batch), return_exceptions=True)
+    async def _check_regularly(self) -> None:
+        step = self._interval / _CHECK_STEPS
+        while self._due:
+            await asyncio.sleep(step)
+            now = time.monotonic()
+            due = [access for access, at in self._due.items() if at < now + step]
+            for access in due:
+                self._due[access] = now + self._interval
+            self._check_in_background(
+                [each for each in due if not each.ended.done() and not each.begin_asking_host()]
+            )
+
+    def _check_in_background(self, some: Iterable[Access]) -> None:
+        """Each partition by itself, so that a shard that is down holds up no other."""
+        by_partition = defaultdict(list)
+        for access in some:
+            by_partition[access.partition].append(access)
+        for partition, accesses in by_partition.items():
+            self._backend.spawn(self._check_in_batches(partition, accesses))
+
+    async def _check_in_batches(self, partition: int, some: list[Access]) -> None:
+        for start in range(0, len(some), _CHECK_BATCH):
+            # A link's access moves to its approval's partition, and is checked there next time.
+            batch = [each for each in some[start : start + _CHECK_BATCH] if each.partition == partition]
+            with suppress(FarcallError):  # One that is in doubt stays so until a later check.
+                if batch:
+                    await self.check_revocations(partition, batch)

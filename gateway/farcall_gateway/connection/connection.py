@@ -46,7 +46,7 @@ class Connection:
         self._services = services
         self._settings = services.settings
         self._request = request
-        self._outbox = Outbox(transport, services.limits, self._stalled)
+        self._outbox = Outbox(transport, services.limits, services.flusher, self._stalled)
         self._access: Access | None = None
         self._frames: Frames | None = None
         self._goodbye: wire.Goodbye | None = None

@@ -15,6 +15,26 @@ class Transport(Protocol):
     async def send(self, message: str) -> None:
         """Wait while the client is not reading. Raise OSError if it has gone."""
 
+    def send_at_once(self, message: bytes) -> bool:
+        """Send it if that takes no waiting, which saves a task. False if it was not sent."""
+
+
+class Flusher:
+    """Flushes a gateway's outboxes, with one timer for each delay. A timer for each would cost as much as its send."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[float, set[Outbox]] = {}
+
+    def flush(self, outbox: "Outbox", within: float) -> None:
+        if within not in self._waiting:
+            self._waiting[within] = set()
+            asyncio.get_running_loop().call_later(within, self._time_is_up, within)
+        self._waiting[within].add(outbox)
+
+    def _time_is_up(self, within: float) -> None:
+        for outbox in self._waiting.pop(within):
+            outbox.flush()
+
 
 class Outbox:
     """Sends the frames of one loop tick as one message. An idle client costs no task.
@@ -24,28 +44,30 @@ class Outbox:
 
     __slots__ = (
         "_bytes",
+        "_flusher",
         "_frames",
         "_held",
         "_limits",
         "_loop",
         "_open",
         "_stalled",
-        "_timer",
         "_transport",
         "_watchdog",
         "_writer",
         "sent_at",
     )
 
-    def __init__(self, transport: Transport, limits: Limits, stalled: Callable[[], None]) -> None:
+    def __init__(
+        self, transport: Transport, limits: Limits, flusher: Flusher, stalled: Callable[[], None]
+    ) -> None:
         self._transport = transport
         self._limits = limits
+        self._flusher = flusher
         self._stalled: Callable[[], None] | None = stalled
         self._frames: list[bytes] = []
         self._held: list[bytes] | None = None
         self._bytes = 0
         self._writer: asyncio.Task[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
         self._watchdog: asyncio.TimerHandle | None = None
         self._open = True
         self._loop = asyncio.get_running_loop()
@@ -71,10 +93,7 @@ class Outbox:
         self._frames.append(frame)
         self._bytes += size
         limits.buffered_bytes += size
-        if not within:
-            self._flush()
-        elif self._timer is None:
-            self._timer = self._loop.call_later(within, self._time_is_up)
+        self._flusher.flush(self, within)
 
     def hold(self) -> None:
         """Hold back new frames until `release`."""
@@ -85,21 +104,24 @@ class Outbox:
         for frame in held if held and not discard else ():
             self.put_json(frame)
 
-    def _flush(self) -> None:
-        if self._writer is None and self._frames:
+    def flush(self) -> None:
+        if self._writer or not self._frames:
+            return
+        if self._bytes <= _BATCH_BYTES and self._transport.send_at_once(b"[%b]" % b",".join(self._frames)):
+            self.sent_at = self._loop.time()
+            self._empty()
+        else:
             self._writer = self._loop.create_task(self._write())
 
-    def _time_is_up(self) -> None:
-        self._timer = None
-        self._flush()
-
     async def flushed(self) -> None:
+        await asyncio.sleep(0)  # The frames of this tick share a message.
+        self.flush()
         if self._writer:
             await asyncio.wait([self._writer])
 
     async def close(self, grace: float) -> None:
         self._open, self._stalled = False, None
-        self._flush()
+        self.flush()
         if writer := self._writer:
             try:
                 await asyncio.wait([writer], timeout=grace)
@@ -107,10 +129,9 @@ class Outbox:
                 writer.cancel()
                 self._empty()
             await asyncio.wait([writer])
-        for timer in (self._timer, self._watchdog):
-            if timer:
-                timer.cancel()
-        self._timer = self._watchdog = None
+        if self._watchdog:
+            self._watchdog.cancel()
+            self._watchdog = None
 
     def _empty(self) -> None:
         self._limits.buffered_bytes -= self._bytes

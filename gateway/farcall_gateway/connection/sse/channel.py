@@ -58,6 +58,9 @@ class Channel(AsyncIterator[bytes]):
         self._unread_bytes += len(self._unread[-1])
         self._notify()
 
+    def send_at_once(self, message: bytes) -> bool:
+        return False
+
     def close(self) -> None:
         """Take no more messages. Those that are queued, such as `goodbye`, can still be read."""
         self._closed = True
