@@ -144,6 +144,7 @@ class Waiters:
             key = store.layout.key("outcome", partition, call_id=call_id)
             async with store.allowances.transfer(reply.session, reply.size):
                 outcome: bytes | None = await store.command(partition, "LINDEX", key, 0)
+                await store.allowances.gap(reply.size)
             if outcome:
                 return outcome
         return reply

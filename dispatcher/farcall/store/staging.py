@@ -23,6 +23,7 @@ async def staged(
     """Yields a name for `find_staged`. It is empty if Redis refused the value, as it does when it is full."""
     name = token_hex(12)
     key = store.layout.key(f"staged_{kind}", partition, name=name)
+    await store.allowances.gap(len(value))
     try:
         try:
             if kind == "list":
@@ -34,6 +35,7 @@ async def staged(
             raise
         except FarcallError:
             name = ""
+        await store.allowances.gap(len(value))
         yield name
     finally:
         if store.is_open:
