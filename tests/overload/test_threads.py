@@ -9,6 +9,8 @@ import pytest
 from farcall.adapters._bridge import Bridge
 from farcall.backend import Backend
 from farcall.base.allowance import Allowances
+from farcall.base.cache import Cache
+from farcall.schemas import compiling
 from farcall_common.fair_threads import FairThreads
 from tests.calls.tools import echo
 from tests.harness import PATIENCE, eventually
@@ -41,6 +43,27 @@ async def test_a_sessions_slow_guarded_functions_hold_up_no_other_session_and_no
     finally:
         release.set()
     assert {(await dispatcher.wait(each)).status for each in slow} == {"succeeded"}
+
+
+async def test_long_schemas_that_have_left_the_cache_are_compiled_off_the_event_loop(stack, monkeypatch):
+    long = {"type": "object", "description": "x" * 5000}
+    schemas = {"input_schema": long | {"required": ["a"]}, "output_schema": long | {"required": ["b"]}}
+    raw, dispatcher = await stack.raw_client(tools=[{"name": "wide"} | schemas]), await stack.dispatcher()
+    threads, schema = [], compiling.Schema
+    monkeypatch.setattr(
+        compiling, "Schema", lambda *text: threads.append(threading.get_ident()) or schema(*text)
+    )
+
+    monkeypatch.setattr(compiling, "_cache", Cache(2**20))
+    assert (await dispatcher.call("s1", "wide")).reason == "arguments_off_schema"
+    call_id = await dispatcher.submit("s1", "wide", {"a": 1})
+    names = {"call_id": call_id, "claim": "c" * 32}
+    await raw.send({"type": "claim"} | names)
+    await raw.expect("start")
+    monkeypatch.setattr(compiling, "_cache", Cache(2**20))
+    await raw.send({"type": "result", "result": {}} | names)
+    assert (await dispatcher.wait(call_id)).reason == "result_off_schema"
+    assert len(threads) == 3 and threading.get_ident() not in threads
 
 
 async def test_checks_and_discovery_go_on_while_the_host_has_filled_the_event_loops_pool(stack, release):

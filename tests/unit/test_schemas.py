@@ -13,8 +13,10 @@ from pydantic import BaseModel, Field
 
 from farcall.base.cache import Cache
 from farcall.base.errors import InvalidTool
+from farcall.documents.policies import NO_POLICY, PolicyInForce
 from farcall.schemas import compiling
 from farcall.schemas.compiling import cached_schema, check_declaration, compile_schema
+from farcall.sessions.toolsets import Toolset
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
@@ -100,6 +102,22 @@ def test_the_cache_counts_what_many_small_subschemas_take(monkeypatch, wide):
     monkeypatch.setattr(compiling, "_cache", Cache(8_000_000))
     held = bytes_left_by(lambda: [compile_schema(wide | {"title": str(n)}).digest for n in range(24)])
     assert held < 8_000_000
+
+
+def test_a_toolset_keeps_no_compiled_schema_alive(monkeypatch):
+    monkeypatch.setattr(compiling, "_cache", Cache(20_000))
+    declared = json.dumps({"name": "wide", "input_schema": WIDE[0] | {"required": ["a"]}}).encode()
+    toolset, in_force = Toolset("digest", {"wide": ("", declared)}), PolicyInForce(0, NO_POLICY, "")
+    text = toolset.definition("wide", in_force, on_host=False, connected=True).input
+
+    def is_alive():
+        return any(type(each) is compiling.Schema and each.digest == text.digest for each in gc.get_objects())
+
+    assert "required" in text.compile().problem({}) and is_alive()
+    for number in range(12):
+        compile_schema({"const": number})
+    assert not is_alive()
+    assert "required" in text.compile().problem({})
 
 
 def test_no_reference_is_fetched(tmp_path):

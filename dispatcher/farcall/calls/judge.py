@@ -24,7 +24,7 @@ from farcall.policy import Policy
 from farcall.policy.pace import paced
 from farcall.policy.question import Question
 from farcall.policy.tenants import THE_REST, tightening
-from farcall.schemas.compiling import compile_schema
+from farcall.schemas.compiling import SchemaText
 from farcall.sessions.views import Member
 from farcall.store.keys import new_approval_id
 from farcall.store.store import Store
@@ -327,5 +327,5 @@ def _approval_request(case: Case, ask: Ask, all_asks: Sequence[Ask]) -> Approval
     offered = not all(each.tighten for each in all_asks) and case.call.get("edits", 0) < _MOST_EDITS
     if offered and (editable := in_common(each.editable for each in all_asks)):
         request["editable"] = orjson.dumps(editable).decode()
-        request["schema"] = compile_schema(case.tool.input_schema).json.decode()
+        request["schema"] = SchemaText.of(case.tool.input_schema).json.decode()
     return request

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
 
 import msgspec
 import orjson
@@ -166,16 +165,19 @@ class Submitter:
     async def _judge(self, request: Request, call: CallRecord, view: View, target: Target) -> Judgement:
         if request.problem:
             raise request.problem
-        if target.input.costly and len(request.json) > _CHECKED_IN_PLACE_BYTES:
-            check = partial(target.input.problem, request.arguments)
-            problem = await self._store.allowances.aside(call["session"], check)
+        allowances = self._store.allowances
+        schema = await target.input.compile_for(call["session"], allowances)
+        if target.output:  # One that cannot be compiled must stop the call before it runs.
+            await target.output.compile_for(call["session"], allowances)
+        if schema.costly and len(request.json) > _CHECKED_IN_PLACE_BYTES:
+            problem = await allowances.aside(call["session"], schema.problem, request.arguments)
         else:
-            problem = target.input.problem(request.arguments)
+            problem = schema.problem(request.arguments)
         if problem:
             return {"reason": "arguments_off_schema", "message": problem}
         # A resource mapper is the host's code, which may expect the event loop.
         if len(request.json) > FROZEN_IN_PLACE_BYTES and call["tool"] not in self._mappers:
-            await self._store.allowances.aside(call["session"], self._freeze, request, call, view, target)
+            await allowances.aside(call["session"], self._freeze, request, call, view, target)
         else:
             self._freeze(request, call, view, target)
         if (request.user_messages or request.origin) and view.in_force.reads_named:

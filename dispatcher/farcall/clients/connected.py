@@ -23,7 +23,7 @@ from farcall.model.records import read_open_call
 from farcall.model.tenants import split
 from farcall.model.values import too_deep
 from farcall.model.wire import Failure, RefusedTool, WireAttachment
-from farcall.schemas.compiling import cached_schema, compile_schema
+from farcall.schemas.compiling import SchemaText, cached_schema
 from farcall.sessions.declarations import check_tools, read_declaration
 from farcall.sessions.toolsets import Toolset, bytes_of, digest_of
 from farcall.sessions.views import Member
@@ -368,7 +368,10 @@ class ConnectedClient:
             if isinstance(verdict, str):
                 break
             assert isinstance(verdict, lua.SchemaToCheck)
-            checked, schema = verdict.digest.decode(), compile_schema(orjson.loads(verdict.schema))
+            checked = verdict.digest.decode()
+            schema = await SchemaText(checked, verdict.schema).compile_for(
+                self._who.group, self._store.allowances
+            )
         self._started.pop(call_id, None)
         if self._spans:
             self._spans.end(call_id, error.reason if error else None)

@@ -4,12 +4,13 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jsonschema_rs
 import orjson
 from pydantic import ValidationError
 
+from farcall.base.allowance import Allowances
 from farcall.base.cache import Cache
 from farcall.base.errors import InvalidTool
 from farcall.model.tools import ToolDeclaration
@@ -25,6 +26,7 @@ _MAX_STEPS_TO_LIST = 20_000
 """The library builds every error before it yields the first, at many times the cost of a yes or no."""
 _MAX_BYTES_TO_LIST = 64 * 1024 * 1024
 _MAX_PROBLEMS = 8
+_COMPILED_IN_PLACE_BYTES = 4096
 _REPETITION = re.compile(rb"\{(?:\d{0,9},)?(\d{1,9}),?\}")
 
 
@@ -117,18 +119,41 @@ def cached_schema(digest: str) -> Schema | None:
     return _cache.get(digest)
 
 
+class SchemaText(NamedTuple):
+    """The form of a schema to keep. Compiled, it can take 160 times as much, so only this module's cache holds that."""
+
+    digest: str
+    json: bytes
+
+    @classmethod
+    def of(cls, schema: dict[str, Any]) -> Self:
+        if not isinstance(schema, dict):
+            raise InvalidTool("a schema must be a JSON object")
+        try:
+            copy, encoded = freeze(
+                schema,
+                max_bytes=MAX_SCHEMA_BYTES,
+                max_depth=MAX_SCHEMA_DEPTH,
+                root="schema",
+                round_integers=True,
+            )
+        except BadValue as error:
+            raise InvalidTool(str(error)) from None
+        return cls(hashlib.sha256(canonical(copy)).hexdigest()[:16], encoded)
+
+    def compile(self) -> Schema:
+        return _cache.get(self.digest) or _cache.put(self.digest, Schema(*self), _compiled_bytes(self.json))
+
+    async def compile_for(self, session: str, allowances: Allowances) -> Schema:
+        """A long one that is not in the cache is compiled in a thread, at the session's cost."""
+        if len(self.json) <= _COMPILED_IN_PLACE_BYTES:
+            return self.compile()
+        return _cache.get(self.digest) or await allowances.aside(session, self.compile)
+
+
 def compile_schema(schema: dict[str, Any]) -> Schema:
     """Raises `InvalidTool` if the schema is invalid, refers outside itself, or could hang a validation."""
-    if not isinstance(schema, dict):
-        raise InvalidTool("a schema must be a JSON object")
-    try:
-        copy, encoded = freeze(
-            schema, max_bytes=MAX_SCHEMA_BYTES, max_depth=MAX_SCHEMA_DEPTH, root="schema", round_integers=True
-        )
-    except BadValue as error:
-        raise InvalidTool(str(error)) from None
-    digest = hashlib.sha256(canonical(copy)).hexdigest()[:16]
-    return _cache.get(digest) or _cache.put(digest, Schema(digest, encoded), _compiled_bytes(encoded))
+    return SchemaText.of(schema).compile()
 
 
 def _compiled_bytes(encoded: bytes) -> int:

@@ -7,23 +7,23 @@ from typing import NamedTuple, Self
 
 from farcall.documents.policies import PolicyInForce
 from farcall.model.tools import Tool
-from farcall.schemas.compiling import Schema, compile_schema
+from farcall.schemas.compiling import SchemaText
 from farcall.sessions.declarations import PARSED_BYTES, Checked, read_declaration
 
 _CACHED_DEFINITIONS = 1024
 
 
 class Definition(NamedTuple):
-    """A tool with the catalogue laid over it, and its schemas compiled."""
+    """A tool with the catalogue laid over it."""
 
     tool: Tool
-    input: Schema
-    output: Schema | None
+    input: SchemaText
+    output: SchemaText | None
 
     @classmethod
     def of(cls, tool: Tool) -> Self:
-        output = None if tool.output_schema is None else compile_schema(tool.output_schema)
-        return cls(tool, compile_schema(tool.input_schema), output)
+        output = None if tool.output_schema is None else SchemaText.of(tool.output_schema)
+        return cls(tool, SchemaText.of(tool.input_schema), output)
 
 
 class Toolset:
@@ -32,7 +32,6 @@ class Toolset:
         self.tools = tools
         self.bytes = bytes_of(tools)
         self.memory_bytes = PARSED_BYTES * self.bytes + 300 * len(tools)
-        """Without its compiled schemas, since few tools are ever called. Counting all would let it flush a cache."""
         self._definitions: dict[tuple[str, object, bool, bool, bool], Definition] = {}
 
     @classmethod

@@ -16,7 +16,7 @@ from farcall.model.records import CallRecord
 from farcall.model.tenants import split
 from farcall.model.threads import chat_name
 from farcall.model.tools import Tool
-from farcall.schemas.compiling import Schema
+from farcall.schemas.compiling import SchemaText
 from farcall.sessions import lua
 from farcall.sessions.declarations import PARSED_BYTES, Checked
 from farcall.sessions.toolsets import NO_TOOLS, Toolset
@@ -114,8 +114,8 @@ class Target(NamedTuple):
 
     tool: Tool
     member: Member | None
-    input: Schema
-    output: Schema | None
+    input: SchemaText
+    output: SchemaText | None
 
 
 @dataclass(slots=True)
