@@ -51,6 +51,18 @@ async def migrated(stack, *, processes=1):
     return await contents(stack.redis(decode_responses=True))
 
 
+async def test_an_approved_call_stays_with_its_user_whether_or_not_it_has_started(old_namespace, own_redis):
+    old = {
+        key: json.loads(each["value"])
+        for key, each in FIXTURE["keys"].items()
+        if ":call:" in key and '"approvals"' in each["value"] and '"locate"' in each["value"]
+    }
+    assert {each["state"] for each in old.values()} == {"queued", "running"}
+    new = await migrated(await old_namespace(own_redis()))
+    for key, call in old.items():
+        assert f'"only_user":"{call["approver"]}"' in new[key]
+
+
 async def test_a_migration_that_is_killed_after_each_key_ends_as_one_that_is_not(
     old_namespace, own_redis, monkeypatch
 ):

@@ -37,9 +37,12 @@ local function convert_open_call(id, call)
     call[name] = call[name] and string.gsub(call[name], '%z', ' ') -- NULs now separate the header's fields
   end
   if call.user then add_member(call.session, call.user) end
-  -- A waiting call stays with the user whom its approvals name. See `ask` in `calls/lua/lib/judgement.lua`.
-  for approval_id in string.gmatch(not (call.hosted or call.user) and call.approvals or '', '%S+') do
-    call.only_user = cjson.decode(redis.call('GET', approval_key(approval_id)) or '{}').user or call.only_user
+  -- A call stays with the user whom its approvals name. See `ask` in `calls/lua/lib/judgement.lua`.
+  if call.approvals and not call.hosted then
+    for approval_id in string.gmatch(call.approvals, '%S+') do
+      local approval = cjson.decode(redis.call('GET', approval_key(approval_id)) or '{}')
+      call.only_user = call.user or approval.user or call.only_user -- `user` is set once it has started
+    end
   end
   call.instance, call.progress, call.direct = call.holder, progress or nil, call.direct and '1' or nil
   call.in_run = call.run
