@@ -3,11 +3,13 @@
 import asyncio
 import json
 import time
+from contextvars import ContextVar
 
 import pytest
+from fastapi import FastAPI
 
 from farcall_client import ClientError
-from farcall_gateway import Identity
+from farcall_gateway import Gateway, Identity
 from farcall_gateway.auth import access
 from farcall_gateway.auth.identity import SCOPES, SESSION_SCOPES
 from tests.calls.tools import Counted, departed, echo
@@ -42,6 +44,29 @@ class Host:
 @pytest.fixture
 def host():
     return Host()
+
+
+async def test_each_login_is_rechecked_with_the_variables_of_its_own_request(stack):
+    user, logins, asked = ContextVar("user"), {"ana", "bo"}, []
+
+    def authenticate(request, token):
+        asked.append((token, user.get(None)))
+        return Identity(user.get(), session=user.get()) if user.get() in logins else None
+
+    app = FastAPI()
+    Gateway(stack.gateway_settings(recheck_interval=0.1), authenticate=authenticate).mount(app, "")
+
+    async def with_user(scope, receive, send):
+        user.set(dict(scope.get("headers", ())).get(b"user", b"").decode())
+        await app(scope, receive, send)
+
+    site = await stack.serve(with_user)
+    ana, bo = [await stack.client(site, token=name, headers={"user": name}) for name in ("ana", "bo")]
+    await eventually(lambda: asked.count(("ana", "ana")) > 2)
+    assert set(asked) == {("ana", "ana"), ("bo", "bo")}
+    logins.remove("bo")
+    await eventually(lambda: not bo.connected)
+    assert ana.connected
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
+from contextvars import Context, copy_context
 from copy import copy
 from functools import partial
 from typing import Any
@@ -70,8 +71,10 @@ class Access:
         self.doubts, self._doubts_settled = 1, 0
         self._checked_at = self._loop.time()
         self._login = login
+        self._context = copy_context()
+        """The request's. The host's `authenticate` may read variables that its middleware has set."""
         self._timer: asyncio.TimerHandle | None = None
-        self._checking: asyncio.Task[None] | None = None
+        self._asking: asyncio.Task[None] | None = None
         self._adopt(identity, login)
 
     @property
@@ -149,11 +152,14 @@ class Access:
             self._doubts_settled = doubts
             self._changed()
 
-    def begin_asking_host(self) -> bool:
-        """Begin its regular check, unless the last is still going on. False if it has no login to ask about."""
-        if self._login and (self._checking is None or self._checking.done()):
-            self._checking = self._backend.spawn(self._check_regularly())
+    @property
+    def has_login(self) -> bool:
         return self._login is not None
+
+    def begin_asking_host(self) -> None:
+        """Check the login and then for revocation, unless the last such check is still going on."""
+        if self._asking is None or self._asking.done():
+            self._asking = self._context.run(self._backend.spawn, self._ask_host())
 
     def _adopt(self, identity: Identity, login: Login | None) -> None:
         self.identity, self._login = identity, login
@@ -173,6 +179,7 @@ class Access:
             identity = await login()
             if login is self._login and self._is_unchanged(identity):
                 self.identity = identity  # The host may have moved its expiry.
+                self._schedule()
         await self.check_revocation()
         self._checked_at = max(self._checked_at, began)
         self._schedule()
@@ -188,7 +195,7 @@ class Access:
             except FarcallError as error:
                 self._end(error)
 
-    async def _check_regularly(self) -> None:
+    async def _ask_host(self) -> None:
         login = self._login
         try:
             await self._check()
@@ -225,10 +232,10 @@ class Access:
     def _end(self, cause: FarcallError) -> None:
         if not self.ended.done():
             self.ended.set_result(copy(cause))  # A copy has no traceback, which would make a cycle.
-            for pending in (self._timer, self._checking):
+            for pending in (self._timer, self._asking):
                 if pending:
                     pending.cancel()
-            self._timer = self._checking = None
+            self._timer = self._asking = None
             self._changed()
 
     def _changed(self) -> None:
@@ -255,7 +262,7 @@ class AccessRegistry:
             self._open.setdefault(key, set()).add(access)
         self._due[access] = time.monotonic() + self._interval
         if self._checking is None or self._checking.done():
-            self._checking = self._backend.spawn(self._check_regularly())
+            self._checking = Context().run(self._backend.spawn, self._check_regularly())
         return access
 
     def forget(self, access: Access) -> None:
@@ -294,12 +301,12 @@ class AccessRegistry:
         while self._due:
             await asyncio.sleep(step)
             now = time.monotonic()
-            due = [access for access, at in self._due.items() if at < now + step]
+            due = [each for each, at in self._due.items() if at < now + step and not each.ended.done()]
             for access in due:
                 self._due[access] = now + self._interval
-            self._check_in_background(
-                [each for each in due if not each.ended.done() and not each.begin_asking_host()]
-            )
+                if access.has_login:
+                    access.begin_asking_host()
+            self._check_in_background(each for each in due if not each.has_login)
 
     def _check_in_background(self, some: Iterable[Access]) -> None:
         """Each partition by itself, so that a shard that is down holds up no other."""

@@ -25,7 +25,7 @@ class Flusher:
     def __init__(self) -> None:
         self._waiting: dict[float, set[Outbox]] = {}
 
-    def flush(self, outbox: "Outbox", within: float) -> None:
+    def schedule(self, outbox: "Outbox", within: float) -> None:
         if within not in self._waiting:
             self._waiting[within] = set()
             asyncio.get_running_loop().call_later(within, self._time_is_up, within)
@@ -93,7 +93,7 @@ class Outbox:
         self._frames.append(frame)
         self._bytes += size
         limits.buffered_bytes += size
-        self._flusher.flush(self, within)
+        self._flusher.schedule(self, within)
 
     def hold(self) -> None:
         """Hold back new frames until `release`."""
