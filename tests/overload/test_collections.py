@@ -10,6 +10,7 @@ from farcall import InvalidTool
 from farcall.base import stopwatch
 from farcall.base.stopwatch import Stopwatch
 from farcall.schemas import graph
+from farcall.schemas.compiling import compile_schema
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_all_the_work_of_linking_a_schema_counts_toward_its_limit(monkeypatch):
     monkeypatch.setattr(graph, "_weigh", lambda node, schema: weighed.append(node))
     monkeypatch.setattr(stopwatch, "thread_time", lambda: len(weighed))
     with pytest.raises(InvalidTool, match="take too long to compile"):
-        graph.Linker({"properties": {"name": {"pattern": "^a$"}}})
+        compile_schema({"properties": {"slow to link": {"pattern": "^a$"}}})
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -45,15 +45,18 @@ async def test_a_sessions_slow_guarded_functions_hold_up_no_other_session_and_no
     assert {(await dispatcher.wait(each)).status for each in slow} == {"succeeded"}
 
 
-async def test_long_schemas_that_have_left_the_cache_are_compiled_off_the_event_loop(stack, monkeypatch):
-    long = {"type": "object", "description": "x" * 5000}
-    schemas = {"input_schema": long | {"required": ["a"]}, "output_schema": long | {"required": ["b"]}}
+async def test_costly_schemas_that_have_left_the_cache_are_compiled_off_the_event_loop(stack, monkeypatch):
+    schemas = {
+        "input_schema": {"required": ["a"], "description": "x" * 5000},
+        "output_schema": {"required": ["b"], "propertyNames": {"pattern": "^b$"}},
+    }
     raw, dispatcher = await stack.raw_client(tools=[{"name": "wide"} | schemas]), await stack.dispatcher()
     threads, schema = [], compiling.Schema
     monkeypatch.setattr(
         compiling, "Schema", lambda *text: threads.append(threading.get_ident()) or schema(*text)
     )
 
+    monkeypatch.setattr(compiling, "_PATTERN_SECONDS", -1)  # The limit is only for a new schema.
     monkeypatch.setattr(compiling, "_cache", Cache(2**20))
     assert (await dispatcher.call("s1", "wide")).reason == "arguments_off_schema"
     call_id = await dispatcher.submit("s1", "wide", {"a": 1})

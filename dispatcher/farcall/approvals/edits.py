@@ -19,7 +19,7 @@ from farcall.model.lifecycle import REASONS
 from farcall.model.records import CallRecord, Judgement
 from farcall.model.tenants import split
 from farcall.model.values import BadValue, place
-from farcall.schemas.compiling import compile_schema
+from farcall.schemas.compiling import SchemaText
 from farcall.sessions.views import Views
 from farcall.store.store import Store
 
@@ -121,7 +121,7 @@ class Editor:
 
 
 def _schema_problem(schema: str, arguments: dict[str, Any]) -> str | None:
-    return compile_schema(orjson.loads(schema)).problem(arguments)
+    return SchemaText.of(orjson.loads(schema)).compile().problem(arguments)
 
 
 def _digest(call: CallRecord, arguments: dict[str, Any], resources: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ from farcall.policy.named import named_in
 from farcall.policy.pace import paced
 from farcall.policy.policy import Explanation, Policy, RuleTrace
 from farcall.policy.tenants import THE_REST
-from farcall.schemas.compiling import compile_schema
+from farcall.schemas.compiling import SchemaText
 from farcall.sessions.views import Aim, Views
 from farcall.store.keys import stored_session
 from farcall.store.store import Store
@@ -87,7 +87,7 @@ def schema_problem(policy: Policy, request: CallRequest) -> str | None:
     """Why the catalogue's input schema would make the call invalid, before any rule saw it."""
     entry = policy._catalogue.get(request.tool)
     schema = entry.input_schema if entry else None
-    return compile_schema(schema).problem(request.arguments) if schema else None
+    return SchemaText.of(schema).compile().problem(request.arguments) if schema else None
 
 
 def with_resources(policy: Policy, request: CallRequest, user_messages: Sequence[str] = ()) -> CallRequest:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from math import inf
 from typing import Any, NamedTuple, Self
 
 import jsonschema_rs
@@ -26,21 +27,23 @@ _MAX_STEPS_TO_LIST = 20_000
 """The library builds every error before it yields the first, at many times the cost of a yes or no."""
 _MAX_BYTES_TO_LIST = 64 * 1024 * 1024
 _MAX_PROBLEMS = 8
+_PATTERN_SECONDS = 0.5
+"""Of CPU, to compile the patterns of a new schema."""
 _COMPILED_IN_PLACE_BYTES = 4096
 _REPETITION = re.compile(rb"\{(?:\d{0,9},)?(\d{1,9}),?\}")
 
 
 class Schema:
-    """A compiled schema. Get one from `compile_schema`."""
+    """A compiled schema. Get one from `compile_schema` or `SchemaText`."""
 
     __slots__ = ("_cost", "_validator", "costly", "digest", "json")
 
-    def __init__(self, digest: str, encoded: bytes) -> None:
+    def __init__(self, digest: str, encoded: bytes, pattern_seconds: float) -> None:
         self.digest = digest
         """Equal for schemas that differ only in key order or the spelling of numbers."""
         self.json = encoded
         schema = orjson.loads(encoded)
-        self._cost = Cost(schema)
+        self._cost = Cost(schema, pattern_seconds)
         self.costly = self._cost.needs_metering or self._cost.has_guarded_patterns
         """Whether checking a value can take much longer than reading it."""
         try:
@@ -141,19 +144,24 @@ class SchemaText(NamedTuple):
             raise InvalidTool(str(error)) from None
         return cls(hashlib.sha256(canonical(copy)).hexdigest()[:16], encoded)
 
-    def compile(self) -> Schema:
-        return _cache.get(self.digest) or _cache.put(self.digest, Schema(*self), _compiled_bytes(self.json))
+    def compile(self, pattern_seconds: float = inf) -> Schema:
+        """A schema that has been accepted has no time limit, or a slow moment would make its tool fail."""
+        return _cache.get(self.digest) or _cache.put(
+            self.digest, Schema(self.digest, self.json, pattern_seconds), _compiled_bytes(self.json)
+        )
 
     async def compile_for(self, session: str, allowances: Allowances) -> Schema:
-        """A long one that is not in the cache is compiled in a thread, at the session's cost."""
-        if len(self.json) <= _COMPILED_IN_PLACE_BYTES:
+        """One that is long or has patterns is compiled in a thread, at the session's cost."""
+        if schema := _cache.get(self.digest):
+            return schema
+        if len(self.json) <= _COMPILED_IN_PLACE_BYTES and b'"pattern' not in self.json:
             return self.compile()
-        return _cache.get(self.digest) or await allowances.aside(session, self.compile)
+        return await allowances.aside(session, self.compile)
 
 
 def compile_schema(schema: dict[str, Any]) -> Schema:
     """Raises `InvalidTool` if the schema is invalid, refers outside itself, or could hang a validation."""
-    return SchemaText.of(schema).compile()
+    return SchemaText.of(schema).compile(_PATTERN_SECONDS)
 
 
 def _compiled_bytes(encoded: bytes) -> int:

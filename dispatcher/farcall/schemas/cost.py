@@ -111,8 +111,8 @@ class _Position:
 class Cost:
     """Takes over `schema`, and rewrites it for the validator. Raises `InvalidTool` if it is unsafe."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
-        linker, sizer = Linker(schema), _Sizer()
+    def __init__(self, schema: dict[str, Any], pattern_seconds: float) -> None:
+        linker, sizer = Linker(schema, pattern_seconds), _Sizer()
         for node in linker.nodes.values():
             sizer.check_in_place(node)
         self._root = linker.nodes[()]

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 from urllib.parse import quote, unquote, urljoin
 
@@ -12,8 +13,6 @@ from farcall.base.errors import InvalidTool
 from farcall.base.stopwatch import Stopwatch
 from farcall.model.values import clip
 from farcall.schemas import patterns
-
-_COMPILE_SECONDS = 0.5
 
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _HERE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
@@ -86,8 +85,8 @@ class Linker:
     With ids and anchors gone, the validator cannot resolve a reference differently from the graph.
     """
 
-    def __init__(self, root: dict[str, Any]) -> None:
-        self.root = root
+    def __init__(self, root: dict[str, Any], pattern_seconds: float = inf) -> None:
+        self.root, self.pattern_seconds = root, pattern_seconds
         self.id_keyword = "id" if "draft-04" in str(root.get("$schema")) else "$id"
         self.nodes: dict[Path, Node] = {}
         self.targets: dict[tuple[str, str], Path] = {}
@@ -169,7 +168,7 @@ class Linker:
                 self.has_guarded_patterns = True
 
     def pattern(self, source: str) -> patterns.Pattern:
-        if self.compiling.so_far() > _COMPILE_SECONDS:
+        if self.compiling.so_far() > self.pattern_seconds:
             raise InvalidTool("the schema's patterns take too long to compile")
         return patterns.compile_pattern(source)
 
