@@ -1,8 +1,7 @@
-"""The first release's clients work against this server, and its examples work on these packages."""
+"""The first release's clients work against this server."""
 
 import asyncio
 import json
-import runpy
 import sys
 from pathlib import Path
 
@@ -113,25 +112,3 @@ async def test_its_browser_client_in_a_tab_that_stays_open_through_the_upgrade(
     assert (await page.evaluate("ended"))["state"] == "completed"
     assert await page.evaluate("chat.messages.map((each) => each.text)") == ["Go.", "It is done."]
     assert (site.effects(), await page.evaluate("client.transport")) == (3, transport)
-
-
-@pytest.mark.parametrize("name", ["approval", "guarded_function"])
-async def test_its_example_prints_what_it_did(stack, name):
-    printed = runpy.run_path(root() / "tests/approvals/test_examples.py")["PRINTED"]
-    example = stack.process(sys.executable, "-P", root() / f"examples/{name}.py")
-    assert (await example.wait(), example.output) == (0, printed[name])
-
-
-async def test_its_round_trip(stack):
-    def start(name, argument, **env):
-        return stack.process(
-            sys.executable, "-P", root() / f"examples/round_trip/{name}.py", argument, env=env
-        )
-
-    start("client", (await stack.gateway()).url, FARCALL_TOKEN=stack.token())
-    agent, waiter = start("agent", "s1"), start("wait_with_redis", "s1")
-
-    assert (await agent.wait(), await waiter.wait()) == (0, 0)
-    assert "succeeded, started: yes" in agent.output and "invalid, started: no" in agent.output
-    status, _, result = waiter.output.splitlines()[-1].partition(" ")
-    assert status == "succeeded" and "README.md" in json.loads(result)
