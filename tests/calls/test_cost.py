@@ -58,6 +58,34 @@ async def test_a_call_takes_the_same_few_commands_with_one_gateway_and_with_five
     assert [(name, len(commands)) for name, commands in with_one] == [("submit", 10), ("finish", 11)]
 
 
+async def test_a_call_with_an_authorizer_does_not_reread_the_declarations(stack):
+    await stack.client(tools={"echo": echo})
+    dispatcher = await stack.dispatcher(authorizers={"nothing": lambda request: None})
+    await dispatcher.call("s1", "echo")
+    scripts = await scripts_during(stack.redis(), lambda _: dispatcher.call("s1", "echo"))
+    [view] = [commands for name, commands in scripts if name == "view"]
+    assert set(view) <= {"GET", "MGET", "HGET", "HMGET", "TIME"}
+
+
+async def test_a_long_backlog_of_old_events_is_trimmed_a_part_at_a_time(stack):
+    stack.configure(partitions=1)
+    dispatcher, redis = await stack.dispatcher(), stack.redis()
+    key = layout_of(dispatcher).key("events", 0)
+    fill = "redis.call('DEL', KEYS[1]) for n = 1, 35000 do redis.call('XADD', KEYS[1], n, 'type', 'old') end"
+
+    async def backlog(scripts):
+        scripts.append(("fill", []))
+        await redis.eval(fill, 1, key)
+
+        async def is_trimmed():
+            return not await redis.xrange(key, max=35000, count=1)
+
+        await eventually(is_trimmed)
+
+    scripts = await scripts_during(redis, backlog)
+    assert sum(name == "sweep" and "XTRIM" in commands for name, commands in scripts) >= 4
+
+
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 async def test_upkeep_grows_as_gateways_plus_partitions(kind, make_stack, own_redis):
     """In one tick, a shard has at most a heartbeat from each process, and one look at each of its links."""

@@ -12,6 +12,7 @@ from farcall.base import cache
 from farcall.policy.conditions import compile_condition
 from farcall.schemas.patterns import compile_pattern
 from farcall.store.memory import Memory, Seen
+from tests.harness import eventually
 
 POLICY = Policy.from_dict({"rules": [{"id": "all", "decision": "allow", "tool": "*"}]})
 
@@ -62,3 +63,12 @@ def test_what_a_process_remembers_for_recovery_is_bounded_in_bytes():
         memory.keep("document", name, large)
     kept = {name for name, _ in memory.by_partition("document", [0])[0]}
     assert kept == {"policy", *map(str, range(37, 100))}
+
+
+async def test_a_process_forgets_the_tools_of_a_session_that_is_not_in_use(stack, monkeypatch):
+    await stack.raw_client(tools=["t"])
+    dispatcher = await stack.dispatcher()
+    await dispatcher.submit("s1", "t")
+    toolset = weakref.ref(dispatcher._parts.views.cached("s1").clients[0].toolset)
+    monkeypatch.setattr(cache, "_GENERATION_SECONDS", 0)
+    await eventually(lambda: toolset() is None)
