@@ -3,6 +3,7 @@
 import os
 
 from farcall import Settings
+from farcall.backend.support import how_to_install
 from farcall_cli._errors import Exit, fail
 
 
@@ -17,7 +18,7 @@ def export_spans(settings: Settings, service: str) -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        fail("FARCALL_TRACING needs farcall's `otel` extra. Install `farcall[otel]`.", Exit.USAGE)
+        fail(f"FARCALL_TRACING needs farcall's `otel` extra. {how_to_install('otel')}", Exit.USAGE)
     name = os.environ.get("OTEL_SERVICE_NAME", service)
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))

@@ -363,7 +363,7 @@ async def test_a_bad_request_names_its_cause_and_starts_nothing(rig, post, monke
         assert reply.status == status and cause in reply.last["message"], reply.last
     monkeypatch.setitem(sys.modules, "ag_ui", None)
     reply = await post()
-    assert reply.status == 501 and "farcall[ag-ui]" in reply.last["message"]
+    assert reply.status == 501 and "pip install '.[ag-ui]'" in reply.last["message"]
     assert await said(rig) == []
 
 

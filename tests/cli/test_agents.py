@@ -20,7 +20,7 @@ async def test_without_the_workers_extra_the_demo_runs_and_the_worker_says_what_
     code, out, _ = await shell.spawn(sys.executable, "-c", WITHOUT_EXTRA, "demo").ended()
     assert code == 0 and "plain calls from this process" in out
     code, _, err = await shell.spawn(sys.executable, "-c", WITHOUT_EXTRA, "worker", "--model", "test").ended()
-    assert code == 2 and "farcall[workers]" in err
+    assert code == 2 and "pip install '.[workers]'" in err
 
 
 async def test_on_fakeredis_devs_scripted_agent_answers_with_the_sample_tool(shell):

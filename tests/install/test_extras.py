@@ -31,9 +31,9 @@ def test_an_extra_alone_is_enough_for_its_feature(extra, bare, tmp_path):
 def test_without_its_extra_a_feature_names_it(bare):
     # In the library, scripts first ask for the `workers` extra, which theirs includes.
     told = json.loads(bare.run("python", "-I", FEATURES, *set(EXTRAS) - {"scripts"}))
-    assert "farcall[workers]" in bare.run("farcall", "worker", "--model", "test", code=2)
+    assert "pip install '.[workers]'" in bare.run("farcall", "worker", "--model", "test", code=2)
     told["scripts"] = bare.run("farcall", "worker", "--scripts", code=2)
-    assert {extra: told[extra] for extra in EXTRAS if f"farcall[{extra}]" not in told[extra]} == {}
+    assert {extra: told[extra] for extra in EXTRAS if f"pip install '.[{extra}]'" not in told[extra]} == {}
 
 
 def test_tracing_without_opentelemetry_names_the_setting_and_the_extra(monkeypatch):

@@ -197,7 +197,7 @@ async def test_a_gateway_without_the_extra_names_it(stack, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     http = await stack.http(token=stack.token(scopes=["call"]))
     response = await http.post("/v1/mcp", content=call("{}"), headers=HEADERS)
-    assert response.status_code == 501 and "farcall[mcp]" in response.json()["error"]["message"]
+    assert response.status_code == 501 and "pip install '.[mcp]'" in response.json()["error"]["message"]
 
 
 async def test_a_gateway_and_a_client_start_without_importing_the_sdk_or_httpx(stack):

@@ -77,7 +77,7 @@ async def test_meaning_finds_a_tool_that_shares_no_word_with_the_query(scripts, 
 
     monkeypatch.setitem(sys.modules, "fastembed", None)
     refused = await http.post("/search", json=asked)
-    assert refused.status_code == 501 and "farcall[embeddings]" in refused.json()["error"]
+    assert refused.status_code == 501 and "pip install '.[embeddings]'" in refused.json()["error"]
 
 
 async def test_the_typescript_compiler_holds_a_script_to_the_declarations(scripts, stack, program, tmp_path):

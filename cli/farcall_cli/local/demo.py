@@ -93,7 +93,7 @@ async def _set_stage(parts: AsyncExitStack, redis_url: str | None, directory: Pa
 
 async def _start_worker(parts: AsyncExitStack, redis_url: str) -> bool:
     if not can_run_agents():
-        say("agent", "plain calls from this process; with `farcall[workers]`, an agent on a worker")
+        say("agent", "plain calls from this process; with the `workers` extra, an agent on a worker")
         return False
     from farcall_cli.local.scripted_model import scripted_model
     from farcall_workers import Agent, Worker, WorkerSettings

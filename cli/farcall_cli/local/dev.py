@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from farcall import FarcallError, Policy
 from farcall.backend import Backend
+from farcall.backend.support import how_to_install
 from farcall_cli._errors import Exit, fail, require_extra
 from farcall_cli._logging import Format, Level, LogFormat, LogLevel, configure_logging, silence
 from farcall_cli._options import Namespace, RedisUrl, Secret, load_settings
@@ -226,7 +227,7 @@ async def _withdraw_policy(gateway: Gateway, version: int) -> None:
 
 async def _start_worker(running: Dev, gateway: Gateway, chosen: _Chosen) -> None:
     if not can_run_agents():
-        running.facts["Worker"] = "none, so nothing answers the chat. Install `farcall[workers]` for one."
+        running.facts["Worker"] = f"none, so nothing answers the chat. {how_to_install('workers')}"
         return
     from farcall_cli.local.stand_in import StandIn
     from farcall_workers import WorkerSettings

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from farcall.base.allowance import BURST, PAUSE_AT, Allowances
 from farcall.base.cache import Cache
-from farcall.base.extras import missing, require
+from farcall.base.extras import how_to_install, missing, require
 from farcall.base.stopwatch import Stopwatch
 from farcall.base.termination import is_terminating, watch_for_sigterm
 from farcall.base.visible import visible

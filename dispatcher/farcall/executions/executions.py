@@ -93,7 +93,7 @@ class ExecutionStore:
                 return started.about
             case "no_worker":
                 raise NoWorker(
-                    "No worker runs scripts. Install `farcall[scripts]`, and start `farcall worker --scripts`.",
+                    "No worker runs scripts. Start `farcall worker --scripts`.",
                     retry_after=1,
                 )
             case "fenced":
