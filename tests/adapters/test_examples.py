@@ -49,5 +49,5 @@ async def test_the_pydantic_ai_example_goes_on_without_a_refused_tool(model, mon
 def test_a_missing_extra_is_named(name, monkeypatch):
     monkeypatch.setitem(sys.modules, EXTRAS[name], None)
     monkeypatch.delitem(sys.modules, f"farcall.adapters.{name}", raising=False)
-    with pytest.raises(ModuleNotFoundError, match=rf"farcall\[{name.replace('_', '-')}\]"):
+    with pytest.raises(ModuleNotFoundError, match=rf"pip install .\.\[{name.replace('_', '-')}\]"):
         importlib.import_module(f"farcall.adapters.{name}")

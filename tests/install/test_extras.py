@@ -38,7 +38,7 @@ def test_without_its_extra_a_feature_names_it(bare):
 
 def test_tracing_without_opentelemetry_names_the_setting_and_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "opentelemetry", None)  # FastAPI brings its API, but may stop.
-    with pytest.raises(ExtraMissing, match=r"FARCALL_TRACING is set.*farcall\[otel\]"):
+    with pytest.raises(ExtraMissing, match=r"FARCALL_TRACING is set.*pip install .\.\[otel\]"):
         Dispatcher(settings=Settings(tracing=True))
 
 
