@@ -3,11 +3,13 @@
 import gc
 import threading
 import time
+from itertools import count
 
 import pytest
 
-from farcall import InvalidTool
+from farcall import InvalidPolicy, InvalidTool, Policy
 from farcall.base import stopwatch
+from farcall.base.cache import Cache
 from farcall.base.stopwatch import Stopwatch
 from farcall.schemas import graph
 from farcall.schemas.compiling import compile_schema
@@ -57,6 +59,19 @@ def test_all_the_work_of_linking_a_schema_counts_toward_its_limit(monkeypatch):
     monkeypatch.setattr(stopwatch, "thread_time", lambda: len(weighed))
     with pytest.raises(InvalidTool, match="take too long to compile"):
         compile_schema({"properties": {"slow to link": {"pattern": "^a$"}}})
+
+
+@pytest.mark.parametrize("field", ["input_schema", "output_schema"])
+def test_a_slow_process_can_use_a_policy_that_was_accepted(monkeypatch, field):
+    written = {"tools": [{"name": "pay", field: {"properties": {"to": {"pattern": "^a$"}}}}], "rules": []}
+    accepted = Policy.from_dict(written)
+    fingerprint = accepted._catalogue["pay"].fingerprint
+    monkeypatch.setattr(Cache, "get", lambda *_: None)
+    monkeypatch.setattr(stopwatch, "thread_time", count().__next__)
+
+    assert Policy._from_document(accepted.document)._catalogue["pay"].fingerprint == fingerprint
+    with pytest.raises(InvalidPolicy, match="take too long to compile"):
+        Policy.from_dict(written)
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -15,7 +15,7 @@ from farcall.base.cache import Cache
 from farcall.base.errors import InvalidTool
 from farcall.documents.policies import NO_POLICY, PolicyInForce
 from farcall.schemas import compiling
-from farcall.schemas.compiling import cached_schema, check_declaration, compile_schema
+from farcall.schemas.compiling import SchemaText, cached_schema, check_declaration, compile_schema
 from farcall.sessions.toolsets import Toolset
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -68,7 +68,8 @@ def test_the_digest_ignores_key_order_and_the_spelling_of_numbers():
 def test_the_stored_json_is_the_schema_as_given():
     given = {"$id": "urn:x", "$defs": {"a": {"$anchor": "a", "pattern": "^(?!x)"}}, "items": {"$ref": "#a"}}
     before = json.dumps(given)
-    assert json.dumps(json.loads(compile_schema(given).json)) == before == json.dumps(given)
+    compile_schema(given)
+    assert json.dumps(json.loads(SchemaText.of(given).json)) == before == json.dumps(given)
 
 
 def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):

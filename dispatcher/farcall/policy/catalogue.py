@@ -19,7 +19,7 @@ from farcall.policy.fields import (
     Section,
     suggestion,
 )
-from farcall.schemas.compiling import compile_schema
+from farcall.schemas.compiling import SchemaText
 
 MAX_RESOURCES = 1000
 MAX_RESOURCE_LENGTH = 4096
@@ -59,7 +59,7 @@ class CatalogueEntry(Section):
     def fingerprint(self) -> str:
         """Changes when what a call froze of this entry changes: not for new wording, consent or labels."""
         schemas = [
-            None if schema is None else compile_schema(schema).digest
+            None if schema is None else SchemaText.of(schema).digest
             for schema in (self.input_schema, self.output_schema)
         ]
         frozen = [self.effect, self.resources, schemas, self.retry_safe, self.host]

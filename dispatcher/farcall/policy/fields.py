@@ -1,6 +1,7 @@
 """What the models of every policy format share."""
 
 import re
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar
 
@@ -16,10 +17,12 @@ from pydantic import (
 )
 
 from farcall.model.tools import MAX_TIMEOUT
-from farcall.schemas.compiling import check_input_schema, compile_schema
+from farcall.schemas.compiling import SchemaText, check_input_schema, compile_schema
 
 WRITTEN = object()
 """The validation context of what a person wrote, as opposed to a model built in Python."""
+STORED = object()
+"""That of a policy that has been accepted. Its schemas have no time limit, or a slow moment would refuse it."""
 
 
 class Section(BaseModel):
@@ -33,7 +36,7 @@ class Section(BaseModel):
     @classmethod
     def _has_value(cls, value: Any, info: ValidationInfo) -> Any:
         # Read as absent, an empty `when:` would turn a narrow rule into a wide one.
-        if value is None and info.context is WRITTEN and not cls.may_be_null:
+        if value is None and info.context in (WRITTEN, STORED) and not cls.may_be_null:
             raise ValueError("has no value; give it one, or remove the key")
         return value
 
@@ -78,15 +81,16 @@ def read_seconds(value: Any) -> Any:
 Seconds = Annotated[float, Field(strict=True, ge=0.001, le=MAX_TIMEOUT), BeforeValidator(read_seconds)]
 
 
-def _usable(schema: dict[str, Any]) -> dict[str, Any]:
-    compile_schema(schema)
-    return schema
+def _passes(check: Callable[[dict[str, Any]], object]) -> AfterValidator:
+    def usable(schema: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if info.context is STORED:
+            SchemaText.of(schema).compile()
+        else:
+            check(schema)
+        return schema
+
+    return AfterValidator(usable)
 
 
-def _usable_for_input(schema: dict[str, Any]) -> dict[str, Any]:
-    check_input_schema(schema)
-    return schema
-
-
-OutputSchema = Annotated[dict[str, Any], AfterValidator(_usable)]
-InputSchema = Annotated[dict[str, Any], AfterValidator(_usable_for_input)]
+OutputSchema = Annotated[dict[str, Any], _passes(compile_schema)]
+InputSchema = Annotated[dict[str, Any], _passes(check_input_schema)]

@@ -12,7 +12,7 @@ from farcall.base.visible import visible
 from farcall.model.tools import Consent, Effect, Label, ToolName
 from farcall.model.values import clip
 from farcall.policy.catalogue import CatalogueEntry
-from farcall.policy.fields import Flag, InputSchema, OneOrMany, OutputSchema, Seconds, Section
+from farcall.policy.fields import STORED, Flag, InputSchema, OneOrMany, OutputSchema, Seconds, Section
 from farcall.policy.mistakes import MAX_SHOWN, Mistakes, Model
 from farcall.policy.presets import Preset, Presets
 from farcall.policy.rules import Name, RuleSpec
@@ -104,7 +104,7 @@ def restore(document: bytes) -> PolicySpec:
         value = orjson.loads(document)
     except orjson.JSONDecodeError as error:
         raise InvalidPolicy(f"stored policy: invalid JSON: {error}") from None
-    mistakes = Mistakes()
+    mistakes = Mistakes(STORED)
     spec = mistakes.validate(PolicySpec, value, Document("stored policy", value))
     mistakes.raise_any()
     assert spec is not None

@@ -29,7 +29,8 @@ _EXPECTED = {
 class Mistakes:
     """Gathers mistakes, so that one run shows them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: object = WRITTEN) -> None:
+        self._context = context
         self.found: list[str] = []
 
     def add(self, document: Document, path: Path, cause: str) -> None:
@@ -39,7 +40,7 @@ class Mistakes:
     def validate(self, model: type[Model], value: Any, document: Document, path: Path = ()) -> Model | None:
         """The value as a `model`, or None with its mistakes recorded."""
         try:
-            return model.model_validate(value, context=WRITTEN)
+            return model.model_validate(value, context=self._context)
         except ValidationError as error:
             details = error.errors(include_url=False)
         for detail in details[: MAX_SHOWN + 1]:

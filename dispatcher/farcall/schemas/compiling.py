@@ -36,12 +36,11 @@ _REPETITION = re.compile(rb"\{(?:\d{0,9},)?(\d{1,9}),?\}")
 class Schema:
     """A compiled schema. Get one from `compile_schema` or `SchemaText`."""
 
-    __slots__ = ("_cost", "_validator", "costly", "digest", "json")
+    __slots__ = ("_cost", "_validator", "costly", "digest")
 
     def __init__(self, digest: str, encoded: bytes, pattern_seconds: float) -> None:
         self.digest = digest
         """Equal for schemas that differ only in key order or the spelling of numbers."""
-        self.json = encoded
         schema = orjson.loads(encoded)
         self._cost = Cost(schema, pattern_seconds)
         self.costly = self._cost.needs_metering or self._cost.has_guarded_patterns
