@@ -23,16 +23,17 @@ class Flusher:
     """Flushes a gateway's outboxes, with one timer for each delay. A timer for each would cost as much as its send."""
 
     def __init__(self) -> None:
-        self._waiting: dict[float, set[Outbox]] = {}
+        # By loop too: a gateway can be opened again on another, where the old one's timers never fire.
+        self._waiting: dict[tuple[asyncio.AbstractEventLoop, float], set[Outbox]] = {}
 
-    def schedule(self, outbox: "Outbox", within: float) -> None:
-        if within not in self._waiting:
-            self._waiting[within] = set()
-            asyncio.get_running_loop().call_later(within, self._time_is_up, within)
-        self._waiting[within].add(outbox)
+    def schedule(self, outbox: "Outbox", loop: asyncio.AbstractEventLoop, within: float) -> None:
+        if (waiting := self._waiting.get((loop, within))) is None:
+            waiting = self._waiting[loop, within] = set()
+            loop.call_later(within, self._time_is_up, loop, within)
+        waiting.add(outbox)
 
-    def _time_is_up(self, within: float) -> None:
-        for outbox in self._waiting.pop(within):
+    def _time_is_up(self, loop: asyncio.AbstractEventLoop, within: float) -> None:
+        for outbox in self._waiting.pop((loop, within)):
             outbox.flush()
 
 
@@ -93,7 +94,7 @@ class Outbox:
         self._frames.append(frame)
         self._bytes += size
         limits.buffered_bytes += size
-        self._flusher.schedule(self, within)
+        self._flusher.schedule(self, self._loop, within)
 
     def hold(self) -> None:
         """Hold back new frames until `release`."""
