@@ -10,7 +10,7 @@ from farcall.store.keys import FORMAT
 from tests.format import extras_story, snapshot, story
 from tests.format.later_story import LaterStory
 
-RELEASED = 1
+RELEASED = 2
 """The newest format that a release has stored."""
 
 
